@@ -1,0 +1,1 @@
+"""Dask clusters, SLURM, MPI launchers and GPU discovery."""

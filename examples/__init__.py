@@ -1,0 +1,1 @@
+"""Example campaigns, which `scalesweep init` copies."""

@@ -1,0 +1,40 @@
+"""The errors that users see as one message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from os import PathLike
+from typing import Literal
+
+
+class ScalesweepError(Exception):
+    """Something that the user can act on. Any other exception is a bug of ours."""
+
+
+class InputError(ScalesweepError, ValueError):
+    """Bad input, told as `file: key: cause. Fix`."""
+
+    def __init__(
+        self, cause: str, *, file: str | PathLike[str] | None = None, key: str = "", fix: str = ""
+    ) -> None:
+        super().__init__(cause)
+        self.cause, self.file, self.key, self.fix = cause, file, key, fix
+
+    def __str__(self) -> str:
+        place = "".join(f"{part}: " for part in (self.file, self.key) if part)
+        return f"{place}{self.cause.rstrip('.')}. {self.fix}" if self.fix else f"{place}{self.cause}"
+
+
+class ParseError(ScalesweepError):
+    """Output that gives no good number. `status` becomes the run's status."""
+
+    def __init__(self, reason: str, status: Literal["unparsed", "invalid", "skipped"] = "unparsed") -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The fix for an unknown name: the nearest known one, or else all of them."""
+    names = {candidate.lower(): candidate for candidate in known}
+    if nearest := get_close_matches(name.lower(), names, n=1):
+        return f"Did you mean '{names[nearest[0]]}'?"
+    return f"Choose from: {', '.join(sorted(names.values()))}." if names else ""

@@ -1,0 +1,77 @@
+"""How a run's output becomes numbers, and the numbers that it became."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Value = bool | int | float | str | None
+Row = dict[str, Value]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """What a measured value means. `better` is empty for a fact that is not a score."""
+
+    unit: str = ""
+    better: Literal["lower", "higher", ""] = ""
+
+
+@dataclass(frozen=True)
+class Parser:
+    """Turns the lines of a program's output into flat rows, or raises ParseError.
+
+    `parse` gets lines free of line ends, colour codes and rank prefixes. `keys` are the fields that
+    identify a row; the first of `fields` with a `better` is the headline metric. `file` is what a
+    campaign reads by default: "stdout", or a glob in the run's folder.
+    """
+
+    parse: Callable[[Iterable[str]], Iterable[Row]]
+    keys: tuple[str, ...] = ()
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    file: str = "stdout"
+
+
+@dataclass(frozen=True, slots=True)
+class MetricRule:
+    """One `[metrics.NAME]` table."""
+
+    name: str
+    regex: str | None = None
+    json: str | None = None
+    file: str = "stdout"
+    skip: int = 0
+    reduce: str = "last"
+    unit: str = ""
+    better: Literal["lower", "higher", ""] = ""
+
+
+@dataclass(frozen=True, slots=True)
+class CheckRule:
+    """One `[[checks]]` table: a regex that must or must not match, or a test on the parsed values."""
+
+    require: str | None = None
+    forbid: str | None = None
+    expect: str | None = None
+    file: str = "stdout"
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """All that parsing needs. It is no part of a run's id, so changing it only parses again."""
+
+    metrics: tuple[MetricRule, ...] = ()
+    checks: tuple[CheckRule, ...] = ()
+    parser: Any = None  # an entry point's name, "module:function", "/file.py:function", a function or a Parser
+    parser_files: tuple[str, ...] = ()  # globs; empty means the parser's own default
+    discard: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Measurements:
+    """What one run measured: single `values`, and `rows` told apart by `keys` if it gave a table."""
+
+    values: Row = field(default_factory=dict)
+    keys: tuple[str, ...] = ()
+    rows: list[Row] = field(default_factory=list)
+    fields: dict[str, Field] = field(default_factory=dict)  # headline metric first

@@ -1,0 +1,1 @@
+"""What a worker does: build, prepare, launch and parse."""
