@@ -29,6 +29,7 @@ class Parser:
     keys: tuple[str, ...] = ()
     fields: Mapping[str, Field] = field(default_factory=dict)
     file: str = "stdout"
+    last_row_only: bool = False  # a campaign keeps the last row, without its keys, as single values
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,120 @@
+"""Turns the files that a run left into its measurements."""
+
+import glob
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from scalesweep.model.errors import InputError, ParseError
+from scalesweep.model.reading import Field, Measurements, MetricRule, Parser, Reading, Row
+from scalesweep.tasks.parsers import get_parser, parse_file
+from scalesweep.tasks.parsers.checks import check_text, check_values
+from scalesweep.tasks.parsers.lines import without_colour
+from scalesweep.tasks.parsers.metrics import read_metric
+
+TAIL_BYTES = 8192
+
+
+def extract(reading: Reading, folder: Path, params: Mapping[str, Any]) -> Measurements:
+    """What the run in `folder` measured, or a ParseError with the run's status and the reason."""
+    for check in reading.checks:
+        if check.require is not None or check.forbid is not None:
+            check_text(check, _files(folder, check.file))
+    parsed = Measurements() if reading.parser is None else _parse(reading, folder)
+    measured = _with_metrics(parsed, reading.metrics, folder)
+    _check_ranks(measured, params.get("ranks"))
+    for check in reading.checks:
+        if check.expect is not None:
+            check_values(check, measured, params)
+    return measured
+
+
+def tail(path: str | os.PathLike[str], lines: int = 20) -> str:
+    """The last lines of a file, from its last 8 KiB at most. Empty if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+            end = file.read(TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
+    return "\n".join(without_colour(end).rstrip().splitlines()[-lines:])
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    if os.path.isfile(path := folder / pattern):
+        return [path]
+    paths = [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def _required_files(folder: Path, pattern: str) -> list[Path]:
+    if paths := _files(folder, pattern):
+        return paths
+    raise ParseError(f"the run wrote no file '{pattern}'")
+
+
+def _parse(reading: Reading, folder: Path) -> Measurements:
+    try:
+        parser = get_parser(reading.parser)
+    except InputError as error:  # it loaded at plan time, but this worker may lack it
+        raise ParseError(str(error)) from None
+    patterns = reading.parser_files or (parser.file,)
+    rows: list[Row] = []
+    for path in dict.fromkeys(path for pattern in patterns for path in _required_files(folder, pattern)):
+        try:
+            rows += parse_file(parser, path)
+        except ParseError as error:
+            if path.name == "stdout":
+                raise
+            raise ParseError(f"{path.name}: {error}", error.status) from None
+    return _arrange(parser, rows)
+
+
+def _arrange(parser: Parser, rows: list[Row]) -> Measurements:
+    """Rows with keys make the table. A lone row without any gives the single values."""
+    if parser.last_row_only:
+        rows = [{name: value for name, value in rows[-1].items() if name not in parser.keys}]
+    names = dict.fromkeys(name for row in rows for name in row)
+    keys = tuple(key for key in parser.keys if key in names)
+    keyless = [row for row in rows if row.keys().isdisjoint(keys)]
+    values = keyless[0] if len(keyless) == 1 else {}
+    ordered = [name for name in (*parser.fields, *names) if name in names and name not in keys]
+    fields = {name: parser.fields.get(name, Field()) for name in ordered}
+    scores = {name: field for name, field in fields.items() if field.better}
+    return Measurements(values, keys, [row for row in rows if row is not values], scores | fields)
+
+
+def _with_metrics(parsed: Measurements, rules: tuple[MetricRule, ...], folder: Path) -> Measurements:
+    """A user's metric comes first, and replaces a parser's field of the same name."""
+    values: Row = {}
+    for rule in rules:
+        try:
+            values[rule.name] = read_metric(rule, _required_files(folder, rule.file))
+        except ParseError as error:
+            raise ParseError(f"metric '{rule.name}': {error}", error.status) from None
+    fields = {rule.name: Field(rule.unit, rule.better) for rule in rules}
+    replaced = values.keys() & parsed.fields.keys()
+
+    def kept(items: dict[str, Any]) -> dict[str, Any]:
+        return {name: item for name, item in items.items() if name not in replaced} if replaced else items
+
+    rows = [kept(row) for row in parsed.rows]
+    return Measurements(values | kept(parsed.values), parsed.keys, rows, fields | kept(parsed.fields))
+
+
+def _check_ranks(measured: Measurements, asked: Any) -> None:
+    """The launcher of another MPI starts N lone ranks, which exit 0 with plausible timings."""
+    rows = [measured.values] if "ranks" in measured.values else measured.rows
+    counts = {count for row in rows if isinstance(count := row.get("ranks"), int | float)}
+    if not counts or not isinstance(asked, int):
+        return
+    reported = max(counts)
+    # As a key it is the size of a subset: IMB's PingPong uses two ranks however many there are.
+    wrong = reported == 1 or reported > asked if "ranks" in measured.keys else len(counts) == 1
+    if wrong and reported != asked:
+        raise ParseError(
+            f"the program reports {reported:g} rank{'s' * (reported != 1)} but {asked} were asked for. "
+            "The launcher is probably of another MPI than the program's: set `launcher` or `mpi` in the site",
+            "invalid",
+        )

@@ -1,0 +1,55 @@
+"""Applies a campaign's `[[checks]]`, which make a run `invalid`."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from scalesweep.model.errors import ParseError
+from scalesweep.model.reading import CheckRule, Measurements
+from scalesweep.tasks.parsers.lines import quoted
+from scalesweep.tasks.parsers.searching import find_matches
+
+
+def check_text(rule: CheckRule, paths: Sequence[Path]) -> None:
+    if rule.require is not None and not any(next(find_matches(rule.require, path), None) for path in paths):
+        raise _failure(rule, f"{rule.file} lacks the required '{rule.require}'")
+    if rule.forbid is not None:
+        for path in paths:
+            if match := next(find_matches(rule.forbid, path), None):
+                start = match.string.rfind("\n", 0, match.start()) + 1
+                line = match.string[start:].partition("\n")[0]
+                raise _failure(rule, f"{rule.file} has the forbidden '{rule.forbid}': {quoted(line)}")
+
+
+def check_values(rule: CheckRule, measured: Measurements, params: Mapping[str, Any]) -> None:
+    assert rule.expect is not None
+    variables = {"rows": measured.rows, **params}
+    for name, value in measured.values.items():
+        variables[f"reported_{name}" if name in params else name] = value
+    try:
+        test, names = _compiled(rule.expect)
+        holds = bool(test(variables))
+    except Exception as error:
+        raise ParseError(f"cannot evaluate the check '{rule.expect}': {error}") from None
+    if not holds:
+        shown = [f"{name} = {variables[name]!r}" for name in names if name in variables and name != "rows"]
+        raise _failure(rule, f"expected {rule.expect}" + (f", but {', '.join(shown)}" if shown else ""))
+
+
+def _failure(rule: CheckRule, finding: str) -> ParseError:
+    return ParseError(f"{rule.reason} ({finding})" if rule.reason else finding, "invalid")
+
+
+@lru_cache(maxsize=256)
+def _compiled(expression: str) -> tuple[Callable[..., Any], list[str]]:
+    """The expression as a function, and the names that it uses."""
+    from jinja2 import StrictUndefined, meta
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
+    environment.globals.update(sqrt=math.sqrt, log2=math.log2, floor=math.floor, ceil=math.ceil, abs=abs)
+    source = expression.strip().removeprefix("{{").removesuffix("}}")
+    test = environment.compile_expression(source, undefined_to_none=False)
+    return test, sorted(meta.find_undeclared_variables(environment.parse("{{ " + source + " }}")))

@@ -1,0 +1,53 @@
+"""Numbers as C, Fortran and localised programs print them."""
+
+import math
+import re
+
+from scalesweep.model.errors import ParseError
+from scalesweep.tasks.parsers.lines import quoted
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+_DECIMAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?(?:nan(?:\(\w*\))?|inf|infinity)", re.IGNORECASE)
+_AMBIGUOUS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:(?:,[0-9]{3}){2,}|,[0-9]{3}(?=\.))(?:\.[0-9]*)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+),[0-9]+(?:[eEdD][-+]?[0-9]+)?")
+
+
+def read_number(text: str) -> int | float:
+    """The finite number that `text` spells, or a ParseError that says what is wrong with it.
+
+    >>> [read_number(text) for text in ("12", "1,234.5", "1.5D+03", "0,25")]
+    [12, 1234.5, 1500.0, 0.25]
+    """
+    text = text.strip()
+    plain = _without_commas(text) if "," in text else text
+    if _INTEGER.fullmatch(plain):
+        return int(plain)
+    if _DECIMAL.fullmatch(plain):
+        value = float(plain.lower().replace("d", "e"))
+        if math.isfinite(value):
+            return value
+    elif not is_not_finite(plain):
+        raise ParseError(f"{quoted(text)} is not a number")
+    raise ParseError(f"{quoted(text)} is not a finite number")
+
+
+def _without_commas(text: str) -> str:
+    if _AMBIGUOUS.fullmatch(text):
+        readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+        raise ParseError(f"'{text}' is ambiguous: it could be {readings}. Have the program print no commas")
+    if _GROUPED.fullmatch(text):
+        return text.replace(",", "")
+    if _DECIMAL_COMMA.fullmatch(text):
+        return text.replace(".", "").replace(",", ".")
+    return text
+
+
+def is_number(text: str) -> bool:
+    """Whether this is a plain number, which is how table rows are told from other lines."""
+    return _DECIMAL.fullmatch(text) is not None
+
+
+def is_not_finite(text: str) -> bool:
+    return _NOT_FINITE.fullmatch(text) is not None
