@@ -1,0 +1,86 @@
+"""A job's `#SBATCH` options: kept as data, so that a site can change any, and rendered last."""
+
+import math
+import re
+
+from scalesweep.model.errors import InputError
+from scalesweep.model.site import Site
+from scalesweep.model.work import Shape, Work
+
+Directives = dict[str, str | bool]
+
+
+def job_directives(work: Work, site: Site, *, name: str, output: str, seconds: float) -> Directives:
+    """The options of a job of exactly `work`'s size, by long name. `output` is a literal path."""
+    shape = work.shape
+    ours: dict[str, str | int | bool | None] = {
+        "job-name": name,
+        "nodes": shape.nodes,
+        "ntasks": shape.ranks,
+        "ntasks-per-node": shape.ranks_per_node,  # without it SLURM may spread ranks unevenly
+        "cpus-per-task": shape.threads,
+        **gpu_directives(shape, site),
+        "exclusive": work.exclusive,
+        "time": slurm_time(seconds),
+        "no-requeue": True,  # a requeued job would start again behind our back
+        "account": site.account,
+        "partition": site.partition,
+        "qos": site.qos,
+        "constraint": site.constraint,
+        "reservation": site.reservation,
+        "nodelist": ",".join(dict.fromkeys(host.partition(":")[0] for host in work.hosts)) or None,
+        "output": literal_pattern(str(output)),
+    }
+    merged = ours | {key.lstrip("-"): value for key, value in site.directives.items()}
+    return {
+        key: True if value is True else str(value)
+        for key, value in merged.items()
+        if value is not None and value is not False
+    }
+
+
+def gpu_directives(shape: Shape, site: Site) -> dict[str, str]:
+    """The request for a shape's GPUs, in the form that the site wants."""
+    if not shape.gpus or site.gpu_request == "none":
+        return {}
+    kind = f"{site.gpu_type}:" if site.gpu_type else ""
+    if site.gpu_request == "gres":
+        return {"gres": f"gpu:{kind}{shape.gpus_per_node}"}
+    if site.gpu_request == "gpus-per-task" and shape.gpus % shape.ranks == 0:
+        return {"gpus-per-task": f"{kind}{shape.gpus // shape.ranks}"}
+    return {"gpus-per-node": f"{kind}{shape.gpus_per_node}"}  # also where ranks share a GPU
+
+
+def slurm_time(seconds: float) -> str:
+    """A time limit in whole minutes, as SLURM counts it. Never zero, which means no limit."""
+    hours, minutes = divmod(max(1, math.ceil(seconds / 60)), 60)
+    return f"{hours:02}:{minutes:02}:00"
+
+
+def literal_pattern(path: str) -> str:
+    """The `--output` pattern that means exactly `path`."""
+    # One backslash anywhere turns off the replacement of `%`, and of `%%` too.
+    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
+
+
+def render(directives: Directives) -> list[str]:
+    """One `#SBATCH` line for each directive."""
+    return [_line(key, value) for key, value in directives.items() if value is not False]
+
+
+def _line(key: str, value: str | bool) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9-]+", key):
+        raise InputError(
+            f"{key!r} is not the long name of an sbatch option",
+            key="directives",
+            fix='Write it as in `mem-per-cpu = "2G"`.',
+        )
+    if isinstance(value, bool):
+        return f"#SBATCH --{key}"
+    if re.search(r"[\n\r\0]", value):
+        raise InputError(
+            f"SLURM cannot take a line break in --{key}: {value!r}", fix="Use a value without one."
+        )
+    if not re.fullmatch(r"[\w%+,./:=@-]+", value, re.ASCII):
+        value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
+    return f"#SBATCH --{key}={value}"

@@ -1,0 +1,247 @@
+"""The words and variables that start a program on its ranks."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from scalesweep.cluster.programs import (
+    Family,
+    Program,
+    find_launcher,
+    find_program,
+    launcher_family,
+    library_launcher,
+    wheel_launcher,
+)
+from scalesweep.model.errors import InputError, ScalesweepError
+from scalesweep.model.site import Site
+from scalesweep.model.work import LAUNCHER, PYTHON, Command, Work
+
+__all__ = ["Program", "environment", "expand", "find_program", "program_word"]
+
+_SRUN_PLUGINS = {"openmpi": "pmix", "mpich": "pmi2", "intel": "pmi2"}
+
+# Launchers take these for themselves even after the program's name: all of them read a colon as
+# the start of a second program, and Open MPI looks for its parameters in the whole line.
+_CLAIMED_WORDS = frozenset(
+    [":"]
+    + [
+        dashes + name
+        for dashes in ("-", "--")
+        for name in ("mca", "gmca", "omca", "gomca", "pmixmca", "gpmixmca", "prtemca", "am", "tune")
+    ]
+)
+
+
+def program_word(command: Command) -> str:
+    """The word that names the program."""
+    return command[command.index(LAUNCHER) + 1] if LAUNCHER in command[:-1] else command[0]
+
+
+def expand(
+    command: Command, work: Work, site: Site, program: Program | None = None, step: Sequence[str] = ()
+) -> list[str]:
+    """`command` with the launcher, its flags and the site's wrapper in place of LAUNCHER.
+
+    Without `program` this machine is not consulted, so the launcher has its plain name and only
+    the flags that every MPI takes. `step` is further options for `srun`.
+    """
+    if LAUNCHER not in command:
+        return list(command)
+    at = command.index(LAUNCHER)
+    launcher = _launcher(work, site, program)
+    started = [*site.wrapper, *expand(command[at + 1 :], work, site, program, step)]
+    if launcher is None:
+        return [*command[:at], *started]
+    if _is_srun(launcher):
+        flags = [*_srun_flags(work, site, program), *step]
+    elif step:
+        raise InputError(
+            f"packed placement starts runs with srun, not with {launcher}",
+            key="launcher",
+            fix='Remove `launcher` from the site, or set placement = "batch".',
+        )
+    else:
+        family = launcher_family(launcher, program.paths) if program else None
+        flags = _mpiexec_flags(family, work, site, program)
+        if family == "openmpi" and program and program.path:
+            # Open MPI puts its own folder first on PATH, where it may find a namesake.
+            name, position = os.path.basename(program.path), len(site.wrapper)
+            if started[position : position + 1] == [name]:
+                started[position] = program.path
+    extra = () if _replaces_sites_launcher(work, site, program) else site.launcher_args
+    return [*command[:at], launcher, *flags, *extra, *_shielded(started)]
+
+
+def environment(work: Work, site: Site, program: Program | None) -> dict[str, str]:
+    """Variables to set before the launcher starts."""
+    variables = {}
+    if site.libmpi:
+        variables["MPI4PY_LIBMPI"] = site.libmpi
+    if LAUNCHER not in work.command:
+        return variables
+    if os.geteuid() == 0:
+        for prefix in ("OMPI", "PRTE"):
+            variables[f"{prefix}_ALLOW_RUN_AS_ROOT"] = variables[f"{prefix}_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1"
+    if site.oversubscribe:
+        variables |= {
+            "OMPI_MCA_rmaps_base_oversubscribe": "1",  # Open MPI 4
+            "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",  # Open MPI 5
+            "OMPI_MCA_mpi_yield_when_idle": "1",
+            "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+            "I_MPI_WAIT_MODE": "1",
+        }
+    return variables
+
+
+def _runs_mpi4py(work: Work, program: Program | None) -> bool:
+    return work.own_mpi or (program.ours if program else program_word(work.command) == PYTHON)
+
+
+def _uses_wheel(work: Work, site: Site, program: Program | None) -> bool:
+    if _runs_mpi4py(work, program):
+        return not site.libmpi
+    return program is not None and program.library == "wheel"
+
+
+def _is_srun(launcher: str) -> bool:
+    return os.path.basename(launcher) == "srun"
+
+
+def _replaces_sites_launcher(work: Work, site: Site, program: Program | None) -> bool:
+    """The wheel cannot be started by the `mpirun` of the site's MPI, nor given its options."""
+    return bool(site.launcher and not _is_srun(site.launcher) and _uses_wheel(work, site, program))
+
+
+def _launcher(work: Work, site: Site, program: Program | None) -> str | None:
+    """The launcher's word, or None where one rank can do without."""
+    name = None if _replaces_sites_launcher(work, site, program) else site.launcher
+    name = name or ("srun" if site.scheduler == "slurm" else "mpiexec")
+    if program is None or _is_srun(name):
+        return name
+    if name not in ("mpiexec", "mpirun"):
+        found = find_launcher(name, program.paths)
+    elif _uses_wheel(work, site, program):
+        found = wheel_launcher()
+    elif site.libmpi and _runs_mpi4py(work, program):
+        found = library_launcher(site.libmpi, program.paths)
+    else:
+        found = program.launcher
+    if found is None and site.scheduler == "slurm":
+        return name  # compute nodes may have what this machine lacks
+    if found is None and (site.launcher or work.shape.ranks > 1 or _hosts(work, site)):
+        raise ScalesweepError(
+            f"No {name} was found that can start {program.path or program_word(work.command)}. "
+            "Load the program's MPI in `setup`, or give the launcher's full path as the site's `launcher`."
+        )
+    return found
+
+
+def _srun_flags(work: Work, site: Site, program: Program | None) -> list[str]:
+    shape = work.shape
+    inferred = _SRUN_PLUGINS.get(program.library) if program else None
+    options = {
+        "mpi": "pmi2" if _uses_wheel(work, site, program) else site.mpi or inferred,
+        "nodes": shape.nodes,
+        "ntasks": shape.ranks,
+        "ntasks-per-node": shape.ranks_per_node,
+        "cpus-per-task": shape.threads,  # srun does not take this from sbatch
+        "kill-on-bad-exit": 1,
+        "cpu-bind": site.cpu_bind,
+        "gpu-bind": site.gpu_bind if shape.gpus else None,
+        # Steps inherit a job's --export, which would keep `setup` and `env` from the ranks.
+        "export": "ALL" if site.directives.get("export") else None,
+    }
+    return [f"--{name}={value}" for name, value in options.items() if value is not None]
+
+
+def _mpiexec_flags(family: Family | None, work: Work, site: Site, program: Program | None) -> list[str]:
+    flags = ["-n", str(work.shape.ranks)]
+    slots = _slots(work, site)
+    if slots:
+        listed = ",".join(f"{host}:{count}" for host, count in slots.items())
+        flags += ["-hosts" if family in ("mpich", "intel") else "--host", listed]
+    per_node = max(slots.values(), default=work.shape.ranks_per_node)
+    if family == "openmpi":
+        flags += _open_mpi_placement(work, site, per_node)
+        if program and (slots or work.shape.nodes > 1):
+            flags += _open_mpi_exports(work, site, program)
+    elif family is not None:  # these two pass on the whole environment by themselves
+        if not slots and work.shape.nodes > 1:
+            flags += ["-ppn", str(per_node)]
+        flags += _intel_binding(work, site) if family == "intel" else _mpich_binding(work, site)
+    return flags
+
+
+def _hosts(work: Work, site: Site) -> Sequence[str]:
+    return work.hosts or site.hosts[: work.shape.nodes]
+
+
+def _slots(work: Work, site: Site) -> Counter[str]:
+    """Ranks by host: as given by `host:slots`, or else spread evenly."""
+    hosts = _hosts(work, site)
+    slots: Counter[str] = Counter()
+    for index, entry in enumerate(hosts):
+        host, _, count = entry.partition(":")
+        slots[host] += int(count) if count.isdecimal() else math.ceil((work.shape.ranks - index) / len(hosts))
+    return +slots
+
+
+def _may_bind(work: Work, site: Site) -> bool:
+    """A launcher binds from core 0 up, so it may bind only a run that has all cores to itself."""
+    if not work.exclusive or site.oversubscribe:
+        return False
+    if site.scheduler == "slurm" or _hosts(work, site):
+        return True
+    import psutil
+
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return usable == os.cpu_count() and work.shape.cores <= (psutil.cpu_count(logical=False) or 0)
+
+
+def _open_mpi_placement(work: Work, site: Site, per_node: int) -> list[str]:
+    mapping = "slot" if _hosts(work, site) else f"ppr:{per_node}:node"
+    if site.cpu_bind is None and _may_bind(work, site):
+        return ["--map-by", f"{mapping}:PE={work.shape.threads}", "--bind-to", "core"]
+    if site.oversubscribe:
+        mapping += ":OVERSUBSCRIBE"
+    if site.cpu_bind:
+        return ["--map-by", mapping, "--bind-to", site.cpu_bind]
+    # Open MPI counts only physical cores as slots, unless told otherwise.
+    return ["--map-by", mapping, "--use-hwthread-cpus", "--bind-to", "none"]
+
+
+def _open_mpi_exports(work: Work, site: Site, program: Program) -> list[str]:
+    """Ranks on other hosts start from a fresh login, with only the variables that are named."""
+    names = ["PATH", *(["LD_LIBRARY_PATH"] if program.paths.libraries else []), *work.env]
+    if site.libmpi:
+        names.append("MPI4PY_LIBMPI")
+    if "OMP_NUM_THREADS" not in names:
+        names.append(f"OMP_NUM_THREADS={work.shape.threads}")
+    return [word for name in dict.fromkeys(names) for word in ("-x", name)]
+
+
+def _mpich_binding(work: Work, site: Site) -> list[str]:
+    default = f"core:{work.shape.threads}" if _may_bind(work, site) else "none"
+    return ["-bind-to", site.cpu_bind or default]
+
+
+def _intel_binding(work: Work, site: Site) -> list[str]:
+    if site.cpu_bind or _may_bind(work, site):
+        return ["-genv", "I_MPI_PIN_DOMAIN", site.cpu_bind or "auto"]
+    return ["-genv", "I_MPI_PIN", "off"]
+
+
+def _shielded(words: list[str]) -> list[str]:
+    """Hide inside one word of shell those words that a launcher would take for itself."""
+    if _CLAIMED_WORDS.isdisjoint(words):
+        return words
+    script, passed = ["exec"], []
+    for word in words:
+        if word in _CLAIMED_WORDS:
+            script.append(word)
+        else:
+            passed.append(word)
+            script.append(f'"${{{len(passed)}}}"')
+    return ["sh", "-c", " ".join(script), "sh", *passed]

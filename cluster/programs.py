@@ -1,0 +1,195 @@
+"""Which MPI a program is built on, and where that MPI's launcher is.
+
+The launcher of another MPI starts lone ranks that exit 0 with plausible timings, so the first
+`mpiexec` on PATH cannot be trusted: in an active environment it is the `mpich` wheel's.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+from scalesweep.model.work import PYTHON
+
+Family = Literal["openmpi", "mpich", "intel"]
+Library = Literal["openmpi", "mpich", "intel", "vendor", "wheel", "unknown"]
+
+_SETUP_SECONDS = 120
+_PROBE_SECONDS = 20
+_PATHS_MARK = "\0scalesweep-paths\0"
+_LAUNCHER_NAMES = ("mpiexec", "mpirun", "mpiexec.openmpi", "mpiexec.mpich", "mpiexec.hydra")
+_CRAY_MPI = r"libmpi_(?:gnu|cray|intel|nvidia|amd|aocc)\w*"
+_LINKED_MPI = re.compile(rf"^\s*(?:libmpi(?:ch|_abi|_ibm)?|{_CRAY_MPI})\.so\S* => (/.*) \(0x", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class SearchPaths:
+    """PATH and LD_LIBRARY_PATH as the setup lines leave them."""
+
+    programs: str = ""
+    libraries: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A program as a job will find it."""
+
+    path: str | None = None
+    library: Library = "unknown"  # "vendor" is Cray's or ParaStation's: SLURM's default starts it
+    launcher: str | None = None  # that library's own; for an unknown one, the first on PATH
+    paths: SearchPaths = SearchPaths()
+    ours: bool = False  # our own Python, whose mpi4py can be pointed at another library
+
+
+def find_program(word: str, setup_lines: Sequence[str], cwd: str | os.PathLike[str]) -> Program:
+    """Look for `word` as a shell in `cwd` would after `setup_lines`."""
+    paths = search_paths(tuple(setup_lines))
+    path = _locate(sys.executable if word == PYTHON else word, paths, cwd)
+    if path is None:
+        return Program(launcher=_first_launcher(paths), paths=paths)
+    return _inspect(path, os.stat(path).st_mtime_ns, paths)
+
+
+def library_launcher(libmpi: str, paths: SearchPaths) -> str | None:
+    """The launcher that belongs to an MPI library, given by its path or its file name."""
+    folders = filter(None, paths.libraries.split(os.pathsep))
+    places = [libmpi] if os.sep in libmpi else [os.path.join(folder, libmpi) for folder in folders]
+    file = next(filter(os.path.exists, places), None)
+    return _own_launcher(file, _library_kind(file), paths) if file else _first_launcher(paths)
+
+
+def find_launcher(name: str, paths: SearchPaths) -> str | None:
+    """A launcher by name or path. A search by name passes over the wheel's."""
+    if os.sep in name:
+        return shutil.which(name)
+    return next(_launchers_in(paths.programs.split(os.pathsep), (name,)), None)
+
+
+@cache
+def wheel_launcher() -> str | None:
+    """The `mpiexec` of the `mpich` wheel, whether or not our environment is active."""
+    return next((str(file) for file in _wheel_files() if file.name == "mpiexec"), None)
+
+
+@cache
+def launcher_family(launcher: str, paths: SearchPaths) -> Family | None:
+    """Whose options a launcher takes."""
+    version = _output([launcher, "--version"], paths)
+    if re.search(r"Open MPI|OpenRTE|PRRTE|Spectrum MPI", version):
+        return "openmpi"
+    if "Intel(R) MPI" in version:
+        return "intel"
+    return "mpich" if "HYDRA" in version else None
+
+
+@cache
+def search_paths(setup_lines: tuple[str, ...]) -> SearchPaths:
+    """Run the setup lines once. Some work only on a compute node, so a failure is no error here."""
+    inherited = SearchPaths(os.environ.get("PATH", os.defpath), os.environ.get("LD_LIBRARY_PATH", ""))
+    if not setup_lines:
+        return inherited
+    report = r"""trap 'printf "\0scalesweep-paths\0%s\0%s\0" "$PATH" "${LD_LIBRARY_PATH-}"' EXIT"""
+    output = _output(["bash", "-c", "\n".join([report, *setup_lines])], inherited, _SETUP_SECONDS)
+    _, marked, values = output.rpartition(_PATHS_MARK)
+    return SearchPaths(*values.split("\0")[:2]) if marked else inherited
+
+
+def _output(argv: list[str], paths: SearchPaths, seconds: float = _PROBE_SECONDS) -> str:
+    environment = os.environ | {"PATH": paths.programs, "LD_LIBRARY_PATH": paths.libraries}
+    try:
+        done = subprocess.run(
+            argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return os.fsdecode(done.stdout)
+
+
+def _locate(word: str, paths: SearchPaths, cwd: str | os.PathLike[str]) -> str | None:
+    folders = [""] if os.sep in word else paths.programs.split(os.pathsep)
+    places = (os.path.abspath(os.path.join(cwd, folder, word)) for folder in folders)
+    return next((place for place in places if os.path.isfile(place) and os.access(place, os.X_OK)), None)
+
+
+@lru_cache(maxsize=1024)
+def _inspect(path: str, modified: int, paths: SearchPaths) -> Program:
+    if _is_our_python(path) or _is_our_python(_interpreter(path, paths)):
+        return Program(path, "wheel", wheel_launcher(), paths, ours=True)
+    linked = _output(["ldd", path], paths)
+    match = _LINKED_MPI.search(linked)
+    if match is None:
+        return Program(path, "unknown", _first_launcher(paths), paths)
+    library = "vendor" if "libpscom" in linked else _library_kind(match[1])
+    return Program(path, library, _own_launcher(match[1], library, paths), paths)
+
+
+def _is_our_python(path: str | None) -> bool:
+    # Links are not followed: the Python that our environment was made from has no wheel.
+    if path is None or not os.path.basename(path).startswith("python"):
+        return False
+    return Path(path).parent.resolve() == Path(sys.executable).parent.resolve()
+
+
+def _interpreter(path: str, paths: SearchPaths) -> str | None:
+    """The program that a script's first line names."""
+    try:
+        with open(path, "rb") as file:
+            line = os.fsdecode(file.readline(4096))
+    except OSError:
+        return None
+    if not (match := re.match(r"#!\s*(?:\S*/env\s+)?([^\s\0]+)", line)):
+        return None
+    return _locate(match[1], paths, os.sep)
+
+
+def _library_kind(file: str) -> Library:
+    real = Path(file).resolve()
+    if real in _wheel_files():
+        return "wheel"
+    if re.match(_CRAY_MPI, real.name):
+        return "vendor"
+    if re.match(r"libmpi(\.so\.[24]0|_ibm)", real.name):
+        return "openmpi"
+    if any((prefix / "bin/impi_info").exists() for prefix in real.parents[:3]):
+        return "intel"
+    return "mpich" if re.match(r"libmpich|libmpi\.so\.12", real.name) else "unknown"
+
+
+def _own_launcher(file: str, library: Library, paths: SearchPaths) -> str | None:
+    """Look beside the library first, since PATH may hold another version of the same MPI."""
+    if library == "wheel":
+        return wheel_launcher()
+    beside = [str(prefix / "bin") for prefix in Path(file).resolve().parents[:3]]
+    launchers = _launchers_in([*beside, *paths.programs.split(os.pathsep)], _LAUNCHER_NAMES)
+    if library in ("vendor", "unknown"):
+        return next(launchers, None)
+    return next((launcher for launcher in launchers if launcher_family(launcher, paths) == library), None)
+
+
+@cache
+def _first_launcher(paths: SearchPaths) -> str | None:
+    return next(_launchers_in(paths.programs.split(os.pathsep), _LAUNCHER_NAMES), None)
+
+
+def _launchers_in(folders: Sequence[str], names: Sequence[str]) -> Iterator[str]:
+    for folder in filter(os.path.isabs, folders):
+        for name in names:
+            found = shutil.which(name, path=folder)
+            if found and Path(found).resolve() not in _wheel_files():
+                yield found
+
+
+@cache
+def _wheel_files() -> frozenset[Path]:
+    try:
+        files = metadata.files("mpich") or []
+    except metadata.PackageNotFoundError:
+        return frozenset()
+    return frozenset(Path(file.locate()).resolve() for file in files)
