@@ -1,0 +1,91 @@
+"""What a Dataset says about itself: its axes, its metrics and its caveats."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from scalesweep.model.errors import InputError, did_you_mean
+
+FORMAT_VERSION = 1
+COUNTS = ("gpus", "ranks", "nodes", "threads")
+RUN_FACTS = ("status", "reason", "run_id", "node_list", "stderr_tail", "cost")
+SAMPLE_KEYS = ("sample", "iteration")  # keys that repeat a measurement inside one run
+
+_PER_WORKER = re.compile(r"(per[_ ]|/ ?)(rank|process|proc|gpu|node|core|thread)\b|^star", re.IGNORECASE)
+_STEP_RATE = re.compile(r"(?<!atom.)(steps?|iterations?|iters?|ns|tau)(_per_| per |/)(s|day)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    name: str
+    unit: str
+    higher_is_better: bool
+    follows_count: bool  # ideally it improves in proportion to the count; otherwise it stays level
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+
+def count_of(ds: xr.Dataset) -> str | None:
+    name = ds.attrs.get("count")
+    return name if name and name in ds.variables else None
+
+
+def is_weak(ds: xr.Dataset) -> bool:
+    return ds.attrs.get("kind") == "weak"
+
+
+def axes_of(ds: xr.Dataset) -> list[str]:
+    """The names that tell cases apart, count first. Those selected away by the user are left out."""
+    keys = keys_of(ds)
+    stated = [name for name in json.loads(ds.attrs.get("axes", "[]")) if name in ds.variables]
+    others = [str(name) for name in ds.dims if name not in (*stated, *keys, "repeat", "record")]
+    return stated + others
+
+
+def keys_of(ds: xr.Dataset) -> list[str]:
+    """The names that tell the rows of one run's table apart."""
+    return [name for name in json.loads(ds.attrs.get("keys", "[]")) if name in ds.variables]
+
+
+def metric_names(ds: xr.Dataset) -> list[str]:
+    return [str(name) for name, v in ds.data_vars.items() if v.dtype.kind in "fiu" and name != "cost"]
+
+
+def metric_of(ds: xr.Dataset, name: str | None = None) -> Metric:
+    """The named metric, or else the headline one."""
+    known = metric_names(ds)
+    if name is None:
+        name = next((n for n in (ds.attrs.get("metric"), "wall_time", *known) if n in known), None)
+    if name is None:
+        raise InputError("these results have no metric")
+    if name not in known and not (name == "cost" and name in ds):
+        raise InputError(f"these results have no metric '{name}'", fix=did_you_mean(name, known))
+    unit = str(ds[name].attrs.get("units", ""))
+    higher = ds[name].attrs.get("better") == "higher"
+    per_worker = higher and any(_PER_WORKER.search(text) for text in (name, unit))
+    step_rate = any(_STEP_RATE.search(text) for text in (name, unit))
+    level = per_worker or (is_weak(ds) and (not higher or step_rate))
+    return Metric(name, unit, higher, follows_count=not level)
+
+
+def provenance_of(ds: xr.Dataset) -> dict[str, str]:
+    return {key: str(value) for key, value in json.loads(ds.attrs.get("provenance", "{}")).items()}
+
+
+def decisions_of(ds: xr.Dataset) -> list[dict[str, Any]]:
+    return json.loads(ds.attrs.get("decisions", "[]"))
+
+
+def caveats_of(ds: xr.Dataset) -> list[str]:
+    """What must be said wherever these numbers show."""
+    caveats = []
+    if ds.attrs.get("modelled"):
+        caveats.append(f"Modelled, not measured: {ds.attrs['modelled']}")
+    if ds.attrs.get("oversubscribed"):
+        caveats.append("Oversubscribed: runs had more ranks or GPUs than the machine, so timings mislead.")
+    return caveats

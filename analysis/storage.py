@@ -1,0 +1,105 @@
+"""The Dataset on disk. Importing this registers `ds.scaling`."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+import scalesweep.analysis.accessor  # noqa: F401
+from scalesweep.analysis.layout import FORMAT_VERSION
+from scalesweep.model.errors import InputError
+
+FILE_NAME = "results.nc"
+_COMPRESS_ABOVE = 50_000  # cells; large arrays are mostly NaN, and small ones are quicker left alone
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` once it is whole."""
+    target = Path(path)
+    scratch = target.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            os.replace(scratch, target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot be written ({error.strerror or error})",
+            file=target,
+            fix="Check the path, its permissions and the free space.",
+        ) from error
+
+
+def write_text(text: str, path: StrPath) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace", newline="")
+
+
+def write_dataset(ds: xr.Dataset, path: StrPath) -> None:
+    """Write netCDF atomically."""
+    stored = ds.drop_encoding().assign_attrs(format=ds.attrs.get("format", FORMAT_VERSION))
+    texts = {name: _as_text(v) for name, v in stored.variables.items() if v.dtype.kind in "OUT"}
+    stored = stored.assign_coords({name: v for name, v in texts.items() if name in ds.coords})
+    stored = stored.assign({name: v for name, v in texts.items() if name not in ds.coords})
+    encoding = {
+        name: {"zlib": True, "complevel": 1}
+        for name, variable in stored.data_vars.items()
+        if variable.dtype.kind == "f" and variable.size > _COMPRESS_ABOVE
+    }
+    # Built in memory, because HDF5 takes locks that some shared file systems refuse and cannot
+    # recover from a full disk.
+    image = stored.to_netcdf(engine="h5netcdf", encoding=encoding)
+    with replacing(path) as scratch:
+        scratch.write_bytes(image)
+
+
+def _as_text(variable: xr.Variable) -> xr.Variable:
+    """HDF5 strings hold neither NUL nor lone surrogates, and a program's stderr can have both."""
+    texts = [
+        ""
+        if cell is None or cell != cell
+        else str(cell).replace("\0", "\ufffd").encode(errors="replace").decode()
+        for cell in variable.values.ravel().tolist()
+    ]
+    cells = np.array(texts, dtype=object if texts else str).reshape(variable.shape)
+    return xr.Variable(variable.dims, cells, variable.attrs)
+
+
+def read_dataset(path: StrPath) -> xr.Dataset:
+    """The Dataset in a netCDF file or a results folder, in memory."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        fix = "Give a results folder or a netCDF file; `scalesweep collect` rebuilds one from its records."
+        raise InputError("no such file", file=file, fix=fix)
+    try:
+        ds = _load(file)
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        fix = "`scalesweep collect` rebuilds a damaged one, and `scalesweep import` reads other formats."
+        raise InputError(f"not a readable netCDF-4 file ({error})", file=file, fix=fix) from error
+    version = ds.attrs.get("format")
+    if not isinstance(version, int | np.integer):
+        fix = "Bring it in with `scalesweep import netcdf`."
+        raise InputError("not written by scalesweep: it has no format version", file=file, fix=fix)
+    if version > FORMAT_VERSION:
+        cause = f"has format {version}, and this release reads up to {FORMAT_VERSION}"
+        raise InputError(cause, file=file, fix="Upgrade scalesweep.")
+    return ds
+
+
+def _load(file: Path) -> xr.Dataset:
+    with file.open("rb") as stream, xr.open_dataset(stream, engine="h5netcdf", decode_cf=False) as raw:
+        raw.load()
+    for variable in raw.variables.values():
+        if variable.dtype == object:
+            # Else xarray pads every cell to the longest text: gigabytes for one long stderr.
+            variable.encoding.pop("dtype", None)
+    return xr.decode_cf(raw, decode_times=False, decode_timedelta=False).load().drop_encoding()

@@ -1,0 +1,144 @@
+"""The table that ends a campaign."""
+
+from collections.abc import Callable
+
+import pandas as pd
+import xarray as xr
+
+from scalesweep.analysis.cases import Cases, cases_of
+from scalesweep.analysis.curves import Curves, cost_unit, curves_of, scales
+from scalesweep.analysis.intervals import CONFIDENCE
+from scalesweep.analysis.layout import axes_of, caveats_of, metric_names
+from scalesweep.analysis.tidy import run_rows
+from scalesweep.analysis.wording import (
+    Table,
+    case_names,
+    counted,
+    factor,
+    number,
+    one_line,
+    percent,
+    plural,
+    quantity,
+    shortened,
+    some,
+    span,
+    varying,
+)
+
+MAX_ROWS = 2000
+_MAX_REASONS = 10
+
+
+def summary_text(ds: xr.Dataset, metric: str | None = None, *, baseline: int | None = None) -> str:
+    """Medians, and speed-ups where something scales, then the runs that gave no result."""
+    runs = run_rows(ds)
+    parts = [one_line(f"{ds.attrs.get('name', 'results')}: {tally(runs)}")]
+    parts += [f"WARNING: {one_line(caveat)}" for caveat in caveats_of(ds)]
+    if metric or metric_names(ds):
+        cases = cases_of(ds, metric)
+        if len(cases):
+            parts.append(summary_table(ds, cases, baseline).head(MAX_ROWS).text())
+        else:
+            parts.append(f"No run has a value of {cases.metric.name}.")
+    if problems := _problem_lines(ds, runs):
+        parts.append("\n".join(problems))
+    return "\n\n".join(parts)
+
+
+def tally(runs: pd.DataFrame) -> str:
+    """Such as "12 runs: 11 ok, 1 timeout"."""
+    statuses = ", ".join(f"{amount:,} {status}" for status, amount in runs["status"].value_counts().items())
+    return f"{plural(len(runs), 'run')} ({statuses})" if statuses else "no runs"
+
+
+def summary_table(ds: xr.Dataset, cases: Cases, baseline: int | None = None) -> Table:
+    return scaling_table(curves_of(ds, cases, baseline)) if scales(ds, cases) else case_table(cases)
+
+
+def case_table(cases: Cases) -> Table:
+    table = Table()
+    table.add_labels(cases.labels)
+    _add_medians(table, cases, cases.stats)
+    return table
+
+
+def scaling_table(curves: Curves, *, detail_of: xr.Dataset | None = None) -> Table:
+    """A row for each count. Given the Dataset, it also has intervals of the ratios, Karp-Flatt and cost."""
+    points, table = curves.points, Table()
+    table.add_labels(varying(curves.labels[curves.series]))
+    table.add_labels(curves.labels[[curves.count]])
+    table.notes.append(_baseline_note(curves))
+    _add_medians(table, curves.cases, points)
+    for name, heading, style in (("speedup", "speed-up", factor), ("efficiency", "efficiency", percent)):
+        table.add(heading, [style(value) for value in points[name]])
+        if detail_of is not None and (points["ratio_coverage"] > 0).any():
+            table.add("interval", _spans(points[f"{name}_low"], points[f"{name}_high"], style))
+    if not curves.cases.metric.follows_count:
+        table.add("scaled speed-up", [factor(value) for value in points["scaled_speedup"]])
+    if detail_of is not None:
+        table.add("serial fraction", [percent(value) for value in points["serial_fraction"]])
+        if points["cost"].notna().any():
+            table.add(f"{cost_unit(detail_of)} a run", [number(value, 3) for value in points["cost"]])
+    if curves.has_decompositions:
+        winners = zip(points["decomposition"], points["ties"], strict=True)
+        cells = [f"{best} (ties {some(ties.split(), 2)})" if ties else str(best) for best, ties in winners]
+        table.add("best decomposition", cells, numeric=False)
+    return table
+
+
+def _spans(lows: pd.Series, highs: pd.Series, style: Callable[[float], str]) -> list[str]:
+    return [span(style(low), style(high)) for low, high in zip(lows, highs, strict=True)]
+
+
+def _add_medians(table: Table, cases: Cases, stats: pd.DataFrame) -> None:
+    table.add("n", [str(repeats) for repeats in stats["repeats"]])
+    table.add(f"median {cases.metric.title}", [number(value) for value in stats["median"]])
+    if (stats["repeats"] == 1).all():
+        table.notes.append("One value for each case, so there are no intervals.")
+        return
+    spans = _spans(stats["low"], stats["high"], number)
+    short = ((stats["repeats"] > 1) & (stats["coverage"] < CONFIDENCE)).tolist()
+    if any(short):
+        coverages = zip(spans, stats["coverage"], short, strict=True)
+        spans = [f"{text} ({coverage:.0%})" if flag else text for text, coverage, flag in coverages]
+        table.notes.append("A 95% interval needs 6 repeats. With fewer, its real coverage is in brackets.")
+    table.add("interval" if any(short) else "95% interval", spans)
+    if cases.pooled:
+        table.notes.append("Intervals come from samples inside a run, so they leave out noise between runs.")
+
+
+def _baseline_note(curves: Curves) -> str:
+    metric, first = curves.cases.metric, curves.points.dropna(subset="baseline").iloc[0]
+    kind = f"{'Weak' if curves.weak else 'Strong'} scaling; {'higher' if metric.higher_is_better else 'lower'} is better."
+    if curves.points["baseline"].nunique() > 1:
+        return f"{kind} Baseline: the first row of each series."
+    where = counted(first["baseline"], curves.count)
+    if curves.points["curve"].nunique() > 1:
+        return f"{kind} Baseline: {where}, in each series."
+    return f"{kind} Baseline: {where}, {quantity(first['baseline_median'], metric.unit)}."
+
+
+def problems_of(ds: xr.Dataset, runs: pd.DataFrame) -> list[tuple[str, str, pd.DataFrame, list[str]]]:
+    """The runs that are not ok, by cause: status, reason, those runs, and the names of their cases."""
+    bad = runs[runs["status"] != "ok"]
+    names = pd.Series(case_names(bad[[name for name in axes_of(ds) if name in bad]]), bad.index, dtype=object)
+    problems = [
+        (str(status), str(reason), group, [name for name in dict.fromkeys(names[group.index]) if name])
+        for (status, reason), group in bad.groupby(["status", "reason"], sort=False)
+    ]
+    return sorted(problems, key=lambda problem: (problem[0] in ("skipped", "pending"), -len(problem[2])))
+
+
+def _problem_lines(ds: xr.Dataset, runs: pd.DataFrame) -> list[str]:
+    problems = problems_of(ds, runs)
+    lines = []
+    for status, reason, group, names in problems[:_MAX_REASONS]:
+        lines.append(f"{len(group):,} {status}: {shortened(reason, 300)}".removesuffix(": "))
+        if names:
+            lines.append(f"  at {some(names, separator='; ')}")
+        if tail := group["stderr_tail"].iloc[0].strip():
+            lines += [f"  | {shortened(line, 200)}" for line in tail.splitlines()[-3:]]
+    if len(problems) > _MAX_REASONS:
+        lines.append(f"{plural(len(problems) - _MAX_REASONS, 'more reason')} in the report.")
+    return [one_line(line) for line in lines]

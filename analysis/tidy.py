@@ -1,0 +1,128 @@
+"""Either form of Dataset as rows, and rows as a Dataset."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from scalesweep.analysis.layout import RUN_FACTS, axes_of, keys_of
+
+MAX_DENSE_CELLS = 5_000_000
+
+
+def rows_where(ds: xr.Dataset, mask: xr.Variable, names: Iterable[str]) -> pd.DataFrame:
+    """A row for each true cell of `mask`, with those of `names` that have one value there."""
+    cells = np.argwhere(mask.values)
+    positions = dict(zip(mask.dims, cells.T, strict=True))
+    columns = {}
+    for name in names:
+        if name not in ds.variables and name not in ds.dims:
+            continue
+        variable = ds[name].variable
+        if set(variable.dims) <= set(mask.dims):
+            values = variable.values[tuple(positions[dim] for dim in variable.dims)]
+            columns[name] = np.broadcast_to(values, len(cells))
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(cells)))
+
+
+def run_rows(ds: xr.Dataset, names: Iterable[str] = ()) -> pd.DataFrame:
+    """One row for each planned run: its axes, `repeat`, the facts about it, and `names`."""
+    identity = [*axes_of(ds), "repeat"]
+    status = ds["status"].variable
+    rows = rows_where(ds, status.notnull() & (status != ""), [*identity, *RUN_FACTS, *names])
+    if "repeat" not in rows:
+        rows["repeat"] = 1
+    if "record" in ds.dims:
+        rows = rows.drop_duplicates([name for name in identity if name in rows], ignore_index=True)
+    for name in ("reason", "run_id", "node_list", "stderr_tail"):
+        rows[name] = rows[name].fillna("") if name in rows else ""
+    return rows
+
+
+def value_rows(ds: xr.Dataset, metric: str, names: Iterable[str] = ()) -> pd.DataFrame:
+    """One row for each value of a metric, with the keys that it varies along."""
+    variable = ds[metric].variable
+    keys, run = keys_of(ds), [*axes_of(ds), "repeat"]
+    rows = rows_where(ds, variable.copy(data=np.isfinite(variable.values)), [*run, *keys, *names, metric])
+    if "repeat" not in rows:
+        rows["repeat"] = 1
+    if "record" in ds.dims and keys and not _is_table(ds, rows, metric):
+        return rows.drop(columns=keys).drop_duplicates([n for n in run if n in rows], ignore_index=True)
+    return rows
+
+
+def _is_table(ds: xr.Dataset, rows: pd.DataFrame, metric: str) -> bool:
+    """The flat form repeats a run's single values on every row of its table."""
+    if metric in ("wall_time", "cost"):
+        return False
+    runs = pd.Series(group_codes(rows, [*axes_of(ds), "repeat"]))
+    return runs.is_unique or bool((rows[metric].groupby(runs).nunique() > 1).any())
+
+
+def group_codes(rows: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """The number of each row's group. Numbers sort by value, and text by first appearance."""
+    codes = np.zeros(len(rows), dtype=np.int64)
+    for name in names:
+        column, labels = _factorize(rows[name])
+        codes = np.unique(codes * len(labels) + column, return_inverse=True)[1]
+    return codes
+
+
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    """The position of each group's first row."""
+    return np.unique(codes, return_index=True)[1]
+
+
+def match_rows(rows: pd.DataFrame, among: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """For each of `rows`, the position of the row of `among` that agrees on `names`, or -1."""
+    positions = {label: position for position, label in enumerate(label_tuples(among, names))}
+    return np.array([positions.get(label, -1) for label in label_tuples(rows, names)], dtype=int)
+
+
+def label_tuples(rows: pd.DataFrame, names: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Hashable labels. A missing one is None, since NaN equals nothing."""
+    columns = [[None if cell != cell else cell for cell in rows[name].tolist()] for name in names]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(rows)
+
+
+def _factorize(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    codes, labels = pd.factorize(column, sort=column.dtype.kind in "biuf", use_na_sentinel=False)
+    return codes, np.asarray(labels)
+
+
+def dense_cells(labels: pd.DataFrame) -> int:
+    return math.prod(labels[name].nunique(dropna=False) for name in labels)
+
+
+def dense_dataset(labels: pd.DataFrame, columns: Mapping[str, Any]) -> xr.Dataset:
+    """A dimension for each column of `labels`. Cells with no row are NaN, or empty text."""
+    factors = {str(name): _factorize(labels[name]) for name in labels}
+    shape = [len(values) for _, values in factors.values()]
+    cells = tuple(codes for codes, _ in factors.values())
+    variables = {}
+    for name, column in columns.items():
+        values = np.asarray(column)
+        array = np.full(shape, np.nan) if values.dtype.kind in "biuf" else np.full(shape, "", dtype=object)
+        if len(values):
+            array[cells] = values if cells else values[0]
+        variables[name] = (list(factors), array)
+    return xr.Dataset(variables, coords={name: values for name, (_, values) in factors.items()})
+
+
+def flat_dataset(labels: pd.DataFrame, columns: Mapping[str, Any]) -> xr.Dataset:
+    return xr.Dataset(
+        {name: ("record", np.asarray(column)) for name, column in columns.items()},
+        coords={name: ("record", labels[name].to_numpy()) for name in labels},
+    )
+
+
+def labelled(labels: pd.DataFrame, columns: pd.DataFrame, ds: xr.Dataset) -> xr.Dataset:
+    """Results about `ds`, along its dimensions unless that would be too large an array."""
+    labels = labels.drop(columns=[name for name in labels if ds[name].ndim == 0])
+    variables = {f"{name}_" if name in labels else str(name): columns[name] for name in columns}
+    build = dense_dataset if dense_cells(labels) <= MAX_DENSE_CELLS else flat_dataset
+    marks = {key: ds.attrs[key] for key in ("modelled", "oversubscribed") if ds.attrs.get(key)}
+    return build(labels, variables).assign_attrs(marks)

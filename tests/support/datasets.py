@@ -1,0 +1,81 @@
+"""Made-up Datasets, in the form that a campaign gives."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from scalesweep.analysis.tidy import dense_dataset, flat_dataset
+
+DECOMPOSITIONS = {
+    1: ["1x1x1"],
+    2: ["1x1x2", "1x2x1", "2x1x1"],
+    4: ["1x1x4", "1x2x2", "2x2x1", "4x1x1"],
+    8: ["2x2x2", "1x2x4", "8x1x1"],
+    16: ["1x4x4", "2x2x4"],
+    32: ["2x4x4"],
+    64: ["4x4x4"],
+    128: ["4x4x8"],
+}
+FIELDS = {
+    "time": ("s", "lower"),
+    "wall_time": ("s", "lower"),
+    "latency": ("us", "lower"),
+    "mlups": ("MLUPS", "higher"),
+    "bandwidth": ("GB/s", "higher"),
+}
+
+
+def dataset(rows, axes, *, keys=(), form="dense", **attrs):
+    """`rows` are dicts of axes, `repeat`, keys and metrics. `status` is ok unless given."""
+    frame = pd.DataFrame(rows)
+    frame["status"] = frame["status"].fillna("ok") if "status" in frame else "ok"
+    for name in {"reason", "stderr_tail", "node_list"} & set(frame):
+        frame[name] = frame[name].fillna("")
+    labels = [*axes, "repeat", *keys]
+    columns = {name: frame[name] for name in frame if name not in labels}
+    ds = (dense_dataset if form == "dense" else flat_dataset)(frame[labels], columns)
+    if keys and form == "dense":
+        runs = frame.drop_duplicates([*axes, "repeat"])
+        facts = {name: runs[name] for name in ("status", "reason", "wall_time") if name in runs}
+        ds = ds.assign(dense_dataset(runs[[*axes, "repeat"]], facts))
+    metrics = [name for name in columns if name in FIELDS]
+    for name in metrics:
+        ds[name].attrs.update(units=FIELDS[name][0], better=FIELDS[name][1])
+    if axes and axes[0] in ("gpus", "ranks", "nodes", "threads"):
+        ds.attrs["count"] = axes[0]
+    ds.attrs.update(format=1, name="made-up", kind="strong", form=form, metric=metrics[0])
+    return ds.assign_attrs(axes=json.dumps(list(axes)), keys=json.dumps(list(keys)), **attrs)
+
+
+def series(values, *, metric="time", axis="gpus", **attrs):
+    """`values` maps each label of one axis to its repeats."""
+    rows = [
+        {axis: label, "repeat": repeat, metric: value}
+        for label, repeats in values.items()
+        for repeat, value in enumerate(repeats, 1)
+    ]
+    return dataset(rows, [axis], **attrs)
+
+
+def solver_seconds(decomposition):
+    x, y, z = (int(blocks) for blocks in decomposition.split("x"))
+    halo = 9 * (x > 1) / (y * z) + 4 * (y > 1) / (x * z) + 4 * (z > 1) / (x * y)
+    return 128 / (x * y * z) + halo + 0.1 * np.log2(x * y * z)
+
+
+def solver_rows(repeats=6, noise=0.01, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = []
+    for gpus, decompositions in DECOMPOSITIONS.items():
+        for decomposition in decompositions:
+            for repeat in range(1, repeats + 1):
+                time = solver_seconds(decomposition) * rng.lognormal(0, noise)
+                case = {"gpus": gpus, "decomposition": decomposition, "repeat": repeat}
+                rows.append(case | {"time": time, "cost": gpus * time / 3600})
+    return rows
+
+
+def solver(form="dense", **options):
+    """A strong-scaling study of a modelled solver."""
+    return dataset(solver_rows(**options), ["gpus", "decomposition"], form=form, cost_unit="GPU-hours")
