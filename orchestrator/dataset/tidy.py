@@ -1,0 +1,189 @@
+"""A study as three plain tables: of its cases, of its runs, and of the rows that they measured."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scalesweep.dataset.columns import Column, Dimension, Names, as_array, as_text_array, identity, writable
+from scalesweep.model.cost import billed_rate
+from scalesweep.model.errors import InputError
+from scalesweep.model.plan import PlanData
+from scalesweep.model.reading import Field, Measurements, Row
+from scalesweep.model.record import GOOD, Record
+from scalesweep.model.work import PlannedRun
+from scalesweep.tasks.parsers import get_parser
+
+_RESERVED = ("record", "repeat", "status", "reason", "run_id", "node_list", "stderr_tail", "cost")
+_WALL_TIME = {"wall_time": Field("s", "lower")}
+_NOTHING = Measurements()
+
+
+@dataclass(frozen=True)
+class Tidy:
+    axes: list[Dimension]  # per case
+    params: list[Column]  # per case
+    case_of_run: np.ndarray
+    repeat: Dimension  # per run, as are `facts` and `values`
+    facts: list[Column]
+    values: list[Column]
+    run_of_row: np.ndarray
+    keys: list[Dimension]  # per row, as are `fields`
+    fields: list[Column]
+    good_runs: np.ndarray  # the positions of the runs that are ok
+    records: list[Record]
+    headline: str
+    cost_unit: str
+
+
+def tidy(plan: PlanData, records: Mapping[str, Record], dropped: Mapping[str, str]) -> Tidy:
+    """The planned runs in order, followed by each repeat of the skipped cases."""
+    found = [records.get(run.id) for run in plan.runs]
+    cases, case_of_run, repeats = _cases(plan)
+    measured = [record.measurements if record and record.status == "ok" else _NOTHING for record in found]
+    measured += [_NOTHING] * (len(repeats) - len(found))
+    declared = _declared(plan.runs, ask_parsers=all(each is _NOTHING for each in measured))
+
+    names = Names([*_RESERVED, *_WALL_TIME])
+    axes = _axes(plan, cases, names)
+    params = _params(plan, cases, names)
+    run_of_row = np.repeat(np.arange(len(measured)), [len(each.rows) for each in measured])
+    rows = [row for each in measured for row in each.rows]
+    key_names = list(dict.fromkeys(key for each in measured for key in each.keys))
+    keys = _keys(key_names, rows, run_of_row, names)
+
+    meanings = {name: meaning for each in measured for name, meaning in each.fields.items()} | declared
+    single = [each.values for each in measured]
+    value_names = dict.fromkeys([*declared, *(name for values in single for name in values), *_WALL_TIME])
+    values = {
+        name: _metric(name, name if name in _WALL_TIME else names.claim(name, "reported_"), single, meaning)
+        for name in value_names
+        for meaning in [(meanings | _WALL_TIME).get(name, Field())]
+    }
+    fields = {
+        name: _metric(name, names.claim(name, "reported_"), rows, meanings.get(name, Field()))
+        for name in dict.fromkeys(name for row in rows for name in row)
+        if name not in key_names
+    }
+    scores = (name for name, meaning in meanings.items() if meaning.better and name not in _WALL_TIME)
+    columns = fields | values
+    on_gpus = any(run.work.shape.gpus for run in plan.runs)
+    cost_unit = "GPU-hours" if on_gpus else "core-hours"
+    return Tidy(
+        axes=axes,
+        params=params,
+        case_of_run=np.array(case_of_run, dtype=np.intp),
+        repeat=Dimension.of("repeat", repeats, range(1, plan.repeats + 1)),
+        facts=[*_facts(plan, found, dropped), _cost(plan, found, on_gpus, cost_unit)],
+        values=list(values.values()),
+        run_of_row=run_of_row,
+        keys=keys,
+        fields=list(fields.values()),
+        good_runs=np.flatnonzero([each is not _NOTHING for each in measured]),
+        records=[record for record in found if record],
+        headline=next((columns[name].name for name in scores if name in columns), "wall_time"),
+        cost_unit=cost_unit,
+    )
+
+
+def _cases(plan: PlanData) -> tuple[list[dict[str, Any]], list[int], list[int]]:
+    """Each case's parameters, then each run's case and repeat."""
+    params = {run.case: run.params for run in plan.runs}
+    position = {case: index for index, case in enumerate(params)}
+    case_of_run = [position[run.case] for run in plan.runs]
+    repeats = [run.repeat for run in plan.runs]
+    for index in range(len(params), len(params) + len(plan.skipped)):
+        case_of_run += [index] * plan.repeats
+        repeats += range(1, plan.repeats + 1)
+    return [*params.values(), *(case.params for case in plan.skipped)], case_of_run, repeats
+
+
+def _axes(plan: PlanData, cases: list[dict[str, Any]], names: Names) -> list[Dimension]:
+    dimensions = []
+    for axis in plan.axes:
+        values = [case.get(axis.name) for case in cases]
+        labels = sorted({*axis.labels, *values} - {None}) if axis.name == plan.count else axis.labels
+        dimensions.append(Dimension.of(names.claim(axis.name, "param_"), values, labels))
+    return dimensions
+
+
+def _params(plan: PlanData, cases: list[dict[str, Any]], names: Names) -> list[Column]:
+    shown = {axis.name for axis in plan.axes} | {"blocks"}  # `decomposition` says the same as `blocks`
+    return [
+        Column(names.claim(name, "param_"), as_array([case.get(name) for case in cases]))
+        for name in dict.fromkeys(name for case in cases for name in case)
+        if name not in shown
+    ]
+
+
+def _declared(runs: Sequence[PlannedRun], ask_parsers: bool) -> dict[str, Field]:
+    """The campaign's metrics, and until a run shows what its parser gives, that parser's scores."""
+    readings = {id(run.reading): run.reading for run in runs}.values()
+    declared = {rule.name: Field(rule.unit, rule.better) for each in readings for rule in each.metrics}
+    parsers = [each.parser for each in readings if each.parser and ask_parsers]
+    with suppress(InputError):  # a folder may be opened where its parser is not installed
+        for parser in map(get_parser, parsers[:1]):
+            declared |= {name: meaning for name, meaning in parser.fields.items() if meaning.better}
+    return declared
+
+
+def _keys(key_names: list[str], rows: list[Row], run_of_row: np.ndarray, names: Names) -> list[Dimension]:
+    """The table's dimensions, with `sample` where a run gave the same keys more than once."""
+    keys = [_key(names.claim(name, "reported_"), [row.get(name) for row in rows]) for name in key_names]
+    seen: Counter[tuple[int, ...]] = Counter()
+    samples = []
+    for place in zip(run_of_row.tolist(), *(key.positions.tolist() for key in keys), strict=True):
+        seen[place] += 1
+        samples.append(seen[place])
+    if len(seen) < len(rows):
+        keys.append(Dimension.of(names.claim("sample", "reported_"), samples))
+    return keys
+
+
+def _key(name: str, values: list[Any]) -> Dimension:
+    """Numbers are sorted, text keeps its order, and a row without this key gets an empty label."""
+    labels = list({identity(value): value for value in values}.values())
+    if all(type(label) in (int, float) for label in labels if label is not None):
+        labels.sort(key=lambda label: np.inf if label is None else label)
+    return Dimension.of(name, values, labels)
+
+
+def _metric(reported: str, name: str, rows: Sequence[Row], meaning: Field) -> Column:
+    values = as_array([row.get(reported) for row in rows])
+    attrs = {
+        "units": meaning.unit,
+        "better": meaning.better,
+        "long_name": reported if "/" in reported else "",
+    }
+    if values.dtype != object:
+        values = values.astype(float)  # the same type whether or not some run has failed
+    return Column(name, values, {key: writable(text) for key, text in attrs.items() if text})
+
+
+def _facts(plan: PlanData, found: list[Record | None], dropped: Mapping[str, str]) -> list[Column]:
+    lines = [_fact_line(run, record, dropped) for run, record in zip(plan.runs, found, strict=True)]
+    lines += [("skipped", case.reason, "", "", "") for case in plan.skipped for _ in range(plan.repeats)]
+    return [
+        Column(name, as_text_array([line[index] for line in lines]))
+        for index, name in enumerate(("status", "reason", "run_id", "node_list", "stderr_tail"))
+    ]
+
+
+def _fact_line(run: PlannedRun, record: Record | None, dropped: Mapping[str, str]) -> tuple[str, ...]:
+    if run.id in dropped and (record is None or record.status == "pending"):
+        return "skipped", dropped[run.id], run.id, "", ""
+    if record is None:
+        return "pending", "", run.id, "", ""
+    tail = "" if record.status in GOOD else record.stderr_tail
+    return record.status, record.reason, run.id, ",".join(record.nodes), tail
+
+
+def _cost(plan: PlanData, found: list[Record | None], on_gpus: bool, unit: str) -> Column:
+    hours = np.full(len(found) + len(plan.skipped) * plan.repeats, np.nan)
+    for index, (run, record) in enumerate(zip(plan.runs, found, strict=True)):
+        if record:
+            hours[index] = record.seconds_held / 3600 * billed_rate(run.work, plan.site, on_gpus)
+    return Column("cost", hours, {"units": unit})
