@@ -1,102 +1,221 @@
 """A campaign: what to measure. One validated model stands behind TOML and Python."""
 
+import datetime
+import html
+import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from scalesweep.model.base import Settings
+from scalesweep.model.base import AnyCase, Format, Natural, Positive, Settings, Texts
+from scalesweep.model.durations import seconds
+from scalesweep.model.errors import InputError, did_you_mean
+from scalesweep.model.values import brief, join_key
+
+SHAPE_KEYS = ("nodes", "gpus", "ranks", "threads")
+
+
+def _time_limit(value: Any) -> Any:
+    if isinstance(value, datetime.timedelta):
+        value = f"{value.total_seconds():f}s"
+    if not (isinstance(value, str) and "{" in value):
+        seconds(value)
+    return value
+
+
+def _variable_names(env: dict[str, Any]) -> dict[str, Any]:
+    for name in env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise InputError(
+                "is not the name of an environment variable",
+                key=join_key(name),
+                fix="Use letters, digits and underscores.",
+            )
+    return env
+
 
 Commands = str | list[str]
-Count = int | str | list[int] | dict[str, Any]
+Count = Natural | str | list[Positive] | dict[str, Any]
+TimeLimit = Annotated[str | float, BeforeValidator(_time_limit)]  # a bare number is minutes, as in SLURM
+Environment = Annotated[dict[str, Any], AfterValidator(_variable_names)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+def _require_one(**keys: Any) -> None:
+    given = [key for key, value in keys.items() if value is not None]
+    if len(given) != 1:
+        cause = f"has both `{given[0]}` and `{given[1]}`" if given else "does not say what to do"
+        raise InputError(cause, fix=f"Give exactly one of: {', '.join(keys)}.")
 
 
 class Scaling(Settings):
-    kind: Literal["strong", "weak"] = "strong"
-    domain: list[int] | None = None
-    dims: int | None = None
+    """The job's shape, and the grid that its ranks split.
+
+    One of `nodes`, `gpus`, `ranks` and `threads` is a list or a range: the count. The others are numbers
+    or expressions. `domain` is the whole grid in strong scaling, and one rank's block in weak scaling.
+    """
+
+    kind: Annotated[Literal["strong", "weak"], AnyCase] = "strong"
+    domain: list[Positive] | None = None
+    dims: Annotated[Positive, Field(le=3)] | None = None
     uneven: bool = False
     nodes: Count | None = None
     gpus: Count | None = None
     ranks: Count | None = None
     threads: Count | None = None
-    decompositions: str | dict[str, int] | list[Any] = "best"
+    decompositions: Annotated[str, AnyCase] | dict[str, Positive] | list[Any] = "best"
+
+    @property
+    def count(self) -> str | None:
+        """The shape key that is scaled, if any."""
+        return next((key for key in SHAPE_KEYS if isinstance(getattr(self, key), list | dict)), None)
+
+    @field_validator("domain", mode="before")
+    @classmethod
+    def _domain_as_text(cls, domain: Any) -> Any:
+        return re.split(r"\s*[xX×]\s*", domain) if isinstance(domain, str) else domain
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        counts = [key for key in SHAPE_KEYS if isinstance(getattr(self, key), list | dict)]
+        if len(counts) > 1:
+            raise InputError(
+                f"`{counts[0]}` and `{counts[1]}` are both lists, but only one can be the count",
+                fix=f'Put the other under [sweep], as `n = [...]`, and write `{counts[1]} = "{{{{ n }}}}"`.',
+            )
+        if self.domain is not None and not 1 <= len(self.domain) <= 3:
+            raise InputError(f"has {len(self.domain)} dimensions", key="domain", fix="Give 1, 2 or 3.")
+        if self.domain and self.dims not in (None, len(self.domain)):
+            raise InputError(
+                f"is {self.dims}, but the domain has {len(self.domain)} dimensions",
+                key="dims",
+                fix="Remove `dims`.",
+            )
+        return self
 
 
 class Repeats(Settings):
-    min: int = 6
-    max: int = 30
-    precision: float = 0.02
+    """Adaptive repeats: from `min` to `max`, until the median's interval is within `precision` of it."""
+
+    min: Positive = 6
+    max: Positive = 30
+    precision: Share = 0.02
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min > self.max:
+            raise InputError(f"`min` ({self.min}) is above `max` ({self.max})", fix="Raise `max`.")
+        return self
 
 
 class Skip(Settings):
+    """Cases where `when` is true are not run, and show as skipped with `reason`, a template."""
+
     when: str
     reason: str
 
 
 class Input(Settings):
+    """A file or folder to put in the working folder: from `template`, `text`, `link` or `copy`.
+
+    `set` patches a JSON, YAML or TOML document by dotted keys.
+    """
+
     template: str | None = None
     text: str | None = None
     set: dict[str, Any] = {}
     link: str | None = None
     copy_from: str | None = Field(None, alias="copy")
 
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        _require_one(template=self.template, text=self.text, link=self.link, copy=self.copy_from)
+        if self.set and self.template is None and self.text is None:
+            raise InputError("cannot patch a copy or a link", key="set", fix="Name the file in `template`.")
+        return self
+
 
 class Build(Settings):
+    """Something made once per distinct rendered content, and shared. With a shape, it is a job."""
+
     command: Commands
-    sources: list[str] = []
+    sources: Texts = []
     inputs: dict[str, Input] = {}
-    env: dict[str, Any] = {}
-    time_limit: str | float | None = None
-    nodes: int | str | None = None
-    gpus: int | str | None = None
-    ranks: int | str | None = None
-    threads: int | str | None = None
+    env: Environment = {}
+    time_limit: TimeLimit | None = None
+    nodes: Positive | str | None = None
+    gpus: Natural | str | None = None
+    ranks: Positive | str | None = None
+    threads: Positive | str | None = None
 
 
 class Run(Settings):
+    """What each run executes. Only `command` is timed."""
+
     command: str | None = None
     before: Commands = []
     after: Commands = []
     stdin: str | None = None
-    time_limit: str | float = "00:30:00"
-    env: dict[str, Any] = {}
+    time_limit: TimeLimit = "00:30:00"
+    env: Environment = {}
     exclusive: bool = True
     parser: Any = None
     parser_file: str | list[str] = []
-    discard: list[str] = []
-    untracked: list[str] = []
+    discard: Texts = []
+    untracked: Texts = []
     own_mpi: bool = False
 
 
 class Metric(Settings):
+    """A number to read from a run's output, by `regex` or by a dotted `json` path."""
+
     regex: str | None = None
     json_path: str | None = Field(None, alias="json")
     file: str = "stdout"
-    skip: int = 0
-    reduce: Literal["last", "first", "min", "max", "sum", "mean", "median"] = "last"
+    skip: Natural = 0
+    reduce: Annotated[Literal["last", "first", "min", "max", "sum", "mean", "median"], AnyCase] = "last"
     unit: str = ""
-    better: Literal["lower", "higher"] | None = None
+    better: Annotated[Literal["lower", "higher"], AnyCase] | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        _require_one(regex=self.regex, json=self.json_path)
+        return self
 
 
 class Check(Settings):
+    """A run is invalid unless `require` matches, `forbid` does not, and `expect` is true."""
+
     require: str | None = None
     forbid: str | None = None
     expect: str | None = None
     file: str = "stdout"
     reason: str = ""
 
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        if self.require is None and self.forbid is None and self.expect is None:
+            raise InputError("checks nothing", fix="Give `require`, `forbid` or `expect`.")
+        return self
+
 
 class Campaign(Settings):
-    format: int = 1
+    """What to measure. It says nothing of where, so it is portable between sites.
+
+    >>> Campaign(name="nap", sweep={"t": [1, 2]}, run=Run(command="sleep {{ t }}"))
+    <Campaign 'nap': t = [1, 2]; repeats = 6; command = 'sleep {{ t }}'>
+    """
+
+    format: Format = 1
     name: str
     suite: str | None = None
-    repeats: int | Repeats = 6
+    repeats: Positive | Repeats = 6
     where: str | None = None
     skip: list[Skip] = []
-    setup: list[str] = []
-    stop_below_efficiency: float | None = None
-    form: Literal["dense", "flat"] = "dense"
+    setup: Texts = []
+    stop_below_efficiency: Share | None = None
+    form: Annotated[Literal["dense", "flat"], AnyCase] = "dense"
     scaling: Scaling | None = None
     sweep: dict[str, Any] = {}
     build: dict[str, Build] = {}
@@ -104,4 +223,46 @@ class Campaign(Settings):
     run: Run = Run()
     metrics: dict[str, Metric] = {}
     checks: list[Check] = []
-    directory: Path = Field(default_factory=Path.cwd)
+    directory: Path = Field(default_factory=Path.cwd)  # what relative paths start from
+    file: Path | None = None  # where it was read from, for messages
+
+    @field_validator("name")
+    @classmethod
+    def _folder_name(cls, name: str) -> str:
+        if name.strip(". ") == "" or re.search(r"[/\x00-\x1f]", name) or len(name.encode()) > 200:
+            raise InputError(
+                f"{brief(name)} cannot name a results folder",
+                fix="Use up to 200 bytes on one line, with no `/`.",
+            )
+        return name
+
+    @field_validator("directory")
+    @classmethod
+    def _absolute(cls, directory: Path) -> Path:
+        return directory.absolute()
+
+    @classmethod
+    def _unknown_key_fix(cls, key: str) -> str:
+        for table, settings in {"run": Run, "scaling": Scaling}.items():
+            if key in settings.known_keys():
+                return f"It belongs under [{table}]."
+        return did_you_mean(key, set(cls.known_keys()) - {"directory", "file"})
+
+    def _summary(self) -> dict[str, str]:
+        scaling = self.scaling.model_dump(exclude_unset=True) if self.scaling else {}
+        facts = [("suite", self.suite), *scaling.items(), *self.sweep.items(), ("repeats", self.repeats)]
+        facts += [("command", self.run.command), ("metrics", list(self.metrics) or None)]
+        return {name: brief(value) for name, value in facts if value is not None}
+
+    def __repr__(self) -> str:
+        facts = "; ".join(f"{name} = {value}" for name, value in self._summary().items())
+        return f"<Campaign {self.name!r}: {facts}>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f'<tr><th>{html.escape(name)}</th><td style="text-align:left">{html.escape(value)}</td></tr>'
+            for name, value in self._summary().items()
+        )
+        return f"<table><caption>Campaign <b>{html.escape(self.name)}</b></caption>{rows}</table>"

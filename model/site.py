@@ -1,57 +1,148 @@
 """A site: where campaigns run. It is written once per cluster."""
 
-from typing import Any, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
-from scalesweep.model.base import Settings
+from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+
+from scalesweep.model.base import AnyCase, Format, Natural, Positive, Settings, Texts
+from scalesweep.model.durations import MAX_SECONDS, seconds
+from scalesweep.model.errors import InputError
+from scalesweep.model.values import brief, join_key
+
+
+def _one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
+        raise InputError(
+            "holds a line break or another control character, which a job script cannot carry",
+            fix="Write it on one line.",
+        )
+    return text
+
+
+def _wait_in_seconds(value: Any) -> Any:
+    """Here a bare number is seconds, so that a stored site reads back unchanged."""
+    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]+(\.[0-9]*)?\s*", value):
+        value = float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return seconds(value)
+    if not 0 < value <= MAX_SECONDS:
+        raise InputError(f"{brief(value)} seconds is not above zero and at most 365 days")
+    return value
+
+
+def _check_lines(value: Any) -> None:
+    if isinstance(value, str):
+        _one_line(value)
+    elif isinstance(value, list):
+        for item in value:
+            _check_lines(item)
+
+
+# Accounts and reservations are often numbers, which TOML users leave unquoted.
+_NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
+Line = Annotated[str, AfterValidator(_one_line), _NumberAsText]
+Seconds = Annotated[float, BeforeValidator(_wait_in_seconds)]
 
 
 class JobSettings(Settings):
     """The keys that a tier can override."""
 
-    account: str | None = None
-    partition: str | None = None
-    qos: str | None = None
-    constraint: str | None = None
-    reservation: str | None = None
-    gpus_per_node: int | None = None
-    cores_per_node: int | None = None
-    gpu_request: Literal["gres", "gpus-per-node", "gpus-per-task", "none"] = "gres"
-    gpu_type: str | None = None
-    cpu_bind: str | None = None
-    gpu_bind: str | None = None
-    directives: dict[str, str | int | bool] = {}  # by long name; true is a bare flag, false drops it
+    account: Line | None = None
+    partition: Line | None = None
+    qos: Line | None = None
+    constraint: Line | None = None
+    reservation: Line | None = None
+    gpus_per_node: Natural | None = None
+    cores_per_node: Positive | None = None
+    gpu_request: Annotated[Literal["gres", "gpus-per-node", "gpus-per-task", "none"], AnyCase] = "gres"
+    gpu_type: Line | None = None
+    cpu_bind: Line | None = None
+    gpu_bind: Line | None = None
+    directives: dict[str, Line | int | bool] = {}  # by long name; true is a bare flag, false drops it
     whole_nodes: bool = False  # the centre bills whole nodes, however small the job
-    setup: list[str] = []
-    launcher: str | None = None
+    setup: Texts = []
+    launcher: Line | None = None
     launcher_args: list[str] = []
-    mpi: str | None = None
-    libmpi: str | None = None
+    mpi: Line | None = None
+    libmpi: Line | None = None
     wrapper: list[str] = []
-    placement: Literal["batch", "packed"] = "batch"
+    placement: Annotated[Literal["batch", "packed"], AnyCase] = "batch"
+
+    @field_validator("directives")
+    @classmethod
+    def _long_names(cls, directives: dict[str, Any]) -> dict[str, Any]:
+        for name in directives:
+            if not re.fullmatch(r"(--)?[A-Za-z][A-Za-z0-9_-]+", name):
+                raise InputError(
+                    "is not the long name of an sbatch option",
+                    key=join_key(name),
+                    fix='Write it like `mem = "4G"` or `"mail-type" = "FAIL"`.',
+                )
+        return {name.removeprefix("--"): value for name, value in directives.items()}
 
 
 class Tier(JobSettings):
+    """Job keys that replace the site's for the runs where `when` is true."""
+
     when: str
 
 
 class Site(JobSettings):
-    format: int = 1
-    name: str = "local"  # by default, the file's stem
-    scheduler: Literal["local", "slurm"] = "local"
-    hosts: list[str] = []  # for mpirun with no scheduler
+    """Where campaigns run. `Site()` is this machine.
+
+    >>> Site(scheduler="slurm", gpus_per_node=4, max_queue_wait="2h").max_queue_wait
+    7200.0
+    """
+
+    format: Format = 1
+    name: Line = "local"  # by default, the file's stem
+    scheduler: Annotated[Literal["local", "slurm"], AnyCase] = "local"
+    hosts: list[Line] = []  # for mpirun with no scheduler
     oversubscribe: bool = False
-    allocation_nodes: int = 1
-    max_jobs: int = 50
-    max_queue_wait: float | None = None  # seconds
-    poll_interval: float = 30.0  # seconds between squeue calls, once backed off
-    retries: int = 3  # further attempts after a fault of the machine
-    detach: Literal["background", "batch"] = "background"
-    scheduler_host: str | None = None  # the address at which workers reach the driver
-    worker_host: str | None = None  # a shell word that gives a worker's own address
-    worker_timeout: float = 180.0  # seconds that a running worker job may take to connect
+    allocation_nodes: Positive = 1
+    max_jobs: Positive = 50
+    max_queue_wait: Seconds | None = None
+    poll_interval: Seconds = 30.0  # between squeue calls, once backed off
+    retries: Natural = 3  # further attempts after a fault of the machine
+    detach: Annotated[Literal["background", "batch"], AnyCase] = "background"
+    scheduler_host: Line | None = None  # the address at which workers reach the driver
+    worker_host: Line | None = None  # a shell word that gives a worker's own address
+    worker_timeout: Seconds = 180.0  # how long a running worker job may take to connect
     vars: dict[str, Any] = {}
     tiers: list[Tier] = []
-    workers: Literal["local"] | dict[str, Any] = {}
+    workers: Annotated[Literal["local"], AnyCase] | dict[str, Any] = {}
+
+    @field_validator("workers")
+    @classmethod
+    def _single_lines(cls, workers: str | dict[str, Any]) -> str | dict[str, Any]:
+        if isinstance(workers, dict):
+            for key in workers.keys() - {"job_script_prologue", "job_script_epilogue"}:
+                try:
+                    _check_lines(workers[key])
+                except InputError as error:
+                    raise InputError(error.cause, key=join_key(key), fix=error.fix) from None
+        return workers
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        tiers = {f"tiers[{index}].placement": tier for index, tier in enumerate(self.tiers)}
+        for key, settings in {"placement": self, **tiers}.items():
+            if settings.placement == "packed" and self.scheduler != "slurm":
+                raise InputError('"packed" needs SLURM', key=key, fix='Add `scheduler = "slurm"`.')
+            if settings.placement == "packed" and self.workers == "local":
+                raise InputError(
+                    '"packed" needs workers that hold an allocation, but `workers` is "local"',
+                    key=key,
+                    fix='Remove `workers = "local"`, or use `placement = "batch"`.',
+                )
+        if self.detach == "batch" and self.scheduler != "slurm":
+            raise InputError('"batch" needs SLURM', key="detach", fix='Add `scheduler = "slurm"`.')
+        if self.hosts and self.scheduler == "slurm":
+            raise InputError(
+                "is for a site with no scheduler", key="hosts", fix='Remove it, or set `scheduler = "local"`.'
+            )
+        return self
 
     def for_tiers(self, tiers: tuple[int, ...]) -> Self:
         """This site with the given tiers applied in order."""

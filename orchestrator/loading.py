@@ -1,0 +1,170 @@
+"""Campaigns and sites from their TOML files."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from scalesweep.model.campaign import SHAPE_KEYS, Campaign, Run, Scaling
+from scalesweep.model.errors import InputError, did_you_mean
+from scalesweep.model.site import Site
+from scalesweep.model.text_files import MEBIBYTE, read_text
+from scalesweep.model.values import MAX_NESTING, brief
+
+MAX_FILE_BYTES = MEBIBYTE
+
+# tomllib takes quadratic time over the parts of a dotted key.
+_DEEP_KEY = re.compile(rf"""^[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+') *+\. *+){{{MAX_NESTING}}}""", re.M)
+_SYNTAX_FIXES = {
+    "Unescaped '\\'": "Put text with backslashes, such as a regex, in 'single quotes'.",
+    "Invalid value": 'Put text in straight "quotes", and write true and false in lower case.',
+    "Cannot overwrite": "Give each key once.",
+    "Cannot declare": "Give each table once.",
+    "Expected '='": "Write `key = value`, and begin a remark with #.",
+    "Expected newline": 'Put text, such as "30m" or "2x2x1", in quotes.',
+    "Unclosed array": 'Put commas between items, and text such as "2x2x1" in quotes.',
+}
+
+
+def load(path: str | PathLike[str], overrides: Sequence[str] = ()) -> Campaign:
+    """Read a campaign file.
+
+    Each override is `KEY=VALUE`. The key is dotted (`run.time_limit`), or the bare name of a key at the
+    top or in [sweep], [scaling] or [run]. The value is TOML, or else plain text.
+    """
+    path = Path(path).expanduser()
+    with blaming(path):
+        table = _read_toml(path)
+        for override in overrides:
+            _override(table, override)
+        for key in table:
+            if key.lower() in ("directory", "file"):
+                raise InputError("unknown key", key=key, fix="Paths are relative to the campaign file.")
+        return Campaign(**table, directory=path.absolute().parent.resolve(), file=path)
+
+
+def load_site(site: Site | str | PathLike[str] | None) -> Site:
+    """A site from a path or from a name in `site_folder()`. None is this machine."""
+    if site is None:
+        return Site()
+    if isinstance(site, Site):
+        return site
+    path = _find_site(site)
+    if path is None:
+        return Site()
+    with blaming(path):
+        table = _read_toml(path)
+        named = any(key.lower() == "name" for key in table)
+        return Site(**(table if named else {"name": path.stem} | table))
+
+
+def site_folder() -> Path:
+    """Where the user's sites are kept, each as NAME.toml."""
+    return platformdirs.user_config_path("scalesweep") / "sites"
+
+
+@contextmanager
+def blaming(file: str | PathLike[str] | None) -> Iterator[None]:
+    """Name this file in any InputError that names none."""
+    try:
+        yield
+    except InputError as error:
+        error.file = error.file or file
+        raise
+
+
+def _find_site(site: str | PathLike[str]) -> Path | None:
+    path = Path(site).expanduser()
+    if not isinstance(site, str) or "/" in site or path.suffix == ".toml" or os.path.isfile(path):
+        return path
+    known = {file.stem: file for file in site_folder().glob("*.toml")}
+    if site in known or site == "local":
+        return known.get(site)
+    raise InputError(
+        f"there is no site {brief(site)} in {site_folder()}",
+        fix=f"{did_you_mean(site, known)} Give a path, or write one with `scalesweep site init`.".strip(),
+    )
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_FILE_BYTES)
+    too_deep = InputError(f"is nested more than {MAX_NESTING} deep", fix="Flatten it.")
+    if _DEEP_KEY.search(text):
+        raise too_deep
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        fix = next((fix for start, fix in _SYNTAX_FIXES.items() if str(error).startswith(start)), "")
+        raise InputError(f"is not valid TOML: {error}", fix=fix) from None
+
+
+def _override(table: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    path = _key_path(key) if equals else []
+    if not path:
+        raise InputError(f"--set {brief(override)} is not KEY=VALUE", fix="Write it like `--set repeats=3`.")
+    if len(path) == 1:
+        path = _home_of(path[0], table)
+    for part in path[:-1]:
+        table = table.setdefault(part, {})
+        if not isinstance(table, dict):
+            raise InputError(f"`{part}` is not a table", key=f"--set {key}", fix=f"Set the whole of `{part}`.")
+    table[path[-1]] = _replacement(path, table.get(path[-1]), text)
+
+
+def _key_path(key: str) -> list[str]:
+    try:
+        nested: Any = tomllib.loads(f"{key} = 0")
+    except (ValueError, RecursionError):
+        return []
+    path = []
+    while isinstance(nested, dict) and nested:
+        name, nested = nested.popitem()
+        path.append(name)
+    return path
+
+
+def _home_of(name: str, table: dict[str, Any]) -> list[str]:
+    sweep = table["sweep"] if isinstance(table.get("sweep"), dict) else {}
+    if name in sweep:
+        return ["sweep", name]
+    if name in Campaign.known_keys():
+        return [name]
+    if name in Scaling.known_keys():
+        return ["scaling", name]
+    if name in Run.known_keys():
+        return ["run", name]
+    if "suite" in table:  # it knows its options, and will refuse any other
+        return ["sweep", name]
+    nearest = did_you_mean(name, [*sweep, *SHAPE_KEYS, "repeats", "time_limit"])
+    raise InputError("unknown key", key=f"--set {name}", fix=f"{nearest} To add a value, set `sweep.{name}`.")
+
+
+def _replacement(path: list[str], old: Any, text: str) -> Any:
+    value = _toml_or_text(text)
+    is_axis = isinstance(old, list) or (isinstance(old, dict) and "value" not in old)
+    holds_axes = path[0] == "sweep" or (path[0] == "scaling" and path[-1] in SHAPE_KEYS)
+    if len(path) != 2 or not (holds_axes and is_axis) or isinstance(value, list | dict) or "{{" in text:
+        return value
+    # An axis stays an axis, so that `--set gpus=4` and `--set gpus=1,2` keep the Dataset's dimensions.
+    if value == text and not (isinstance(old, list) and text in old):
+        return [_toml_or_text(item.strip()) for item in text.split(",")]
+    return [value]
+
+
+def _toml_or_text(text: str) -> Any:
+    try:
+        table = tomllib.loads(f"value = [{text}\n]")
+    except (ValueError, RecursionError):
+        return text
+    items = table["value"]
+    is_one_value = len(table) == len(items) == 1 and ("#" not in text or text[0] in "\"'[{")
+    return items[0] if is_one_value else text
