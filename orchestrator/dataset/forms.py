@@ -148,5 +148,5 @@ def _check_size(dimensions: Sequence[Dimension], variables: int) -> None:
         sizes = " × ".join(f"{len(each.labels):,} {each.name}" for each in dimensions)
         raise ScalesweepError(
             f"The table would take {cells:,} cells in the dense form ({sizes}), and the limit is "
-            f'{MAX_TABLE_CELLS:,}. Set form = "flat" in the campaign and run it again: finished runs are kept.'
+            f'{MAX_TABLE_CELLS:,}. Set form = "flat" in the campaign and run it again: no run is lost.'
         )

@@ -1,0 +1,76 @@
+"""What an adaptive study knows of a case: the runs that it has started, and what they measured."""
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
+from math import isfinite
+from statistics import geometric_mean, median
+from typing import Any
+
+from scalesweep.model.record import Decision, Record
+from scalesweep.model.work import PlannedRun
+
+
+@dataclass(eq=False)
+class Case:
+    runs: list[PlannedRun]  # by repeat
+    count: int
+    started: int = 0
+    values: list[float] = field(default_factory=list)  # the headline metric of its ok runs
+    times: list[float] = field(default_factory=list)  # the same, in proportion to a run's duration
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.runs[0].params
+
+    @property
+    def time(self) -> float:
+        return median(self.times)
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether most of its runs gave no number, so that more would be wasted."""
+        return 2 * len(self.values) < self.started
+
+    def learn(self, record: Record, weak: bool) -> None:
+        value, is_rate = _headline(record)
+        if value is not None:
+            self.values.append(value)
+        if value is not None and value > 0:
+            work = self.count if weak else 1
+            self.times.append(work / value if is_rate else value)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A decision, and the cases that it gives no further runs."""
+
+    decision: Decision
+    closes: tuple[Case, ...] = ()
+
+
+# A rule is a generator. It yields how many runs each case should have had, and goes on once they are
+# finished; or it yields a Choice. So its state is never stored: the same records replay it.
+Stages = Generator[Mapping[Case, int] | Choice, None, None]
+
+
+def fastest(cases: list[Case]) -> Case | None:
+    return min((case for case in cases if case.times), key=lambda case: case.time, default=None)
+
+
+def _headline(record: Record) -> tuple[float | None, bool]:
+    """A run's headline metric, and whether higher is better. A table gives its geometric mean."""
+    if record.status != "ok":
+        return None, False
+    measured = record.measurements
+    scores = (name for name, meaning in measured.fields.items() if meaning.better and name != "wall_time")
+    name = next(scores, "wall_time")
+    is_rate = name in measured.fields and measured.fields[name].better == "higher"
+    if _is_number(value := measured.values.get(name)):
+        return float(value), is_rate  # type: ignore[arg-type]
+    column: list[Any] = [row.get(name) for row in measured.rows]
+    positive = [value for value in column if _is_number(value) and value > 0]
+    return (geometric_mean(positive) if positive else None), is_rate
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and isfinite(value)

@@ -1,0 +1,113 @@
+"""The decomposition search: survey the cheap counts, challenge the favourites, confirm the leaders."""
+
+from math import ceil
+from statistics import NormalDist
+
+from scalesweep.adaptive.cases import Case, Stages, fastest
+from scalesweep.adaptive.halo_model import Forecast, faces, forecast
+from scalesweep.adaptive.repeats import RepeatRule
+
+_CHEAP_SHARE = 0.7  # of the counts, from the smallest
+_TOLERANCE = 0.01  # a rival that is faster by less than this is not worth finding
+_DOUBT = 0.02  # the least chance of being faster that earns a rival a run
+_ROUNDS = 6
+_RIVALS_PER_ROUND = 2
+_MOST_FAILURES = 6  # decompositions of one count that give no result, before it is given up
+_MOST_CANDIDATES = 40  # per count, by least halo; the fit's cost is cubic
+
+
+class Search:
+    def __init__(self, by_count: dict[int, list[Case]]) -> None:
+        self._all = by_count
+        self._cheap = list(by_count)[: ceil(_CHEAP_SHARE * len(by_count))]
+        self._candidates = {count: _shortlist(cases) for count, cases in by_count.items()}
+
+    def survey(self, counts: list[int]) -> Stages:
+        """Get a result at each count. The cheap ones also run the decompositions that show an axis's cost."""
+        cheap = [count for count in counts if count in self._cheap]
+        yield {case: 1 for count in cheap for case in _probes(self._candidates[count])}
+        first = True
+        while favourites := self._favourites([n for n in counts if first or not fastest(self._all[n])]):
+            yield dict.fromkeys(favourites, 1)
+            first = False
+
+    def challenge(self, counts: list[int]) -> Stages:
+        """Run the leaders against whichever rivals might yet beat them."""
+        for _ in range(_ROUNDS):
+            model = self._forecast()
+            if model is None:
+                return
+            contenders = [case for count in counts for case in self._contenders(count, model)]
+            if not contenders:
+                return
+            yield {case: case.started + 1 for case in contenders}
+
+    def confirmations(self, counts: list[int], repeats: RepeatRule) -> dict[Case, int]:
+        """The next runs for the model's leader, then for any case whose few runs make it look fastest."""
+        wanted = {}
+        model = self._forecast()
+        for count in counts:
+            best = fastest(self._all[count])
+            if model is None or best is None:
+                continue
+            leader = min(self._alive(count) or [best], key=model.time)
+            if leader.started < min(repeats.least, len(leader.runs)):
+                wanted[leader] = repeats.least
+            elif best.started < repeats.least:
+                wanted[best] = min(best.started + 2, repeats.least)
+            else:
+                wanted[best] = repeats.wanted(best)
+        return wanted
+
+    def verdict(self, count: int) -> tuple[str, str]:
+        """What was chosen at a count, and why."""
+        cases = self._all[count]
+        tried = f"{sum(case.started > 0 for case in cases)} of {len(cases)} decompositions were tried"
+        best = fastest(cases)
+        if best is None:
+            return "gave up", f"{tried}, and none gave a result"
+        name = best.params["decomposition"]
+        return f"chose {name}", f"{tried}; {name} was fastest, and the others were unlikely to beat it"
+
+    def _forecast(self) -> Forecast | None:
+        cases = [case for cases in self._candidates.values() for case in cases]
+        return forecast(cases) if any(case.times for case in cases) else None
+
+    def _alive(self, count: int) -> list[Case]:
+        cases = self._candidates[count]
+        if sum(case.is_failing for case in cases) >= _MOST_FAILURES:
+            cases = [case for case in cases if case.times]
+        return [
+            case for case in cases if case.runs and not case.is_failing and (case.times or not case.started)
+        ]
+
+    def _favourites(self, counts: list[int]) -> list[Case]:
+        model = self._forecast()
+        return [
+            min(cases, key=model.time) if model else cases[0] for n in counts if (cases := self._alive(n))
+        ]
+
+    def _contenders(self, count: int, model: Forecast) -> list[Case]:
+        cases = self._alive(count)
+        if not fastest(cases):
+            return []
+        leader = min(cases, key=model.time)
+        chances = {case: NormalDist(*model.gap(case, leader)).cdf(-_TOLERANCE) for case in cases}
+        rivals = [case for case in sorted(cases, key=lambda case: -chances[case]) if chances[case] > _DOUBT]
+        rivals = [case for case in rivals if case.started < len(case.runs)][:_RIVALS_PER_ROUND]
+        return [leader, *rivals] if rivals else []
+
+
+def _probes(cases: list[Case]) -> list[Case]:
+    """The least halo, and for each axis the decomposition that leans on it most."""
+    areas = {case: faces(case) for case in cases}
+    axes = range(len(areas[cases[0]]))
+    return [
+        cases[0],
+        *(max(cases, key=lambda case: 2 * areas[case][axis] - areas[case].sum()) for axis in axes),
+    ]
+
+
+def _shortlist(cases: list[Case]) -> list[Case]:
+    ranked = sorted(cases, key=lambda case: faces(case).sum())
+    return list(dict.fromkeys([*ranked[:_MOST_CANDIDATES], *_probes(ranked)]))
