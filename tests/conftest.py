@@ -1,0 +1,52 @@
+"""Fixtures and settings for all tests."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slurm: uses a real SLURM cluster; set by the `slurm` fixture")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m deselects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "slurm" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slurm)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_user_folders(tmp_path_factory):
+    """Keep tests out of the user's sites and caches. The workers of xdist share one set."""
+    base = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        base = base.parent
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    with pytest.MonkeyPatch.context() as patch:
+        for variable, name in (("PLAYWRIGHT_BROWSERS_PATH", "ms-playwright"), ("UV_CACHE_DIR", "uv")):
+            patch.setenv(variable, os.environ.get(variable, os.path.join(user_cache, name)))
+        for kind in ("config", "cache"):
+            (base / f"user-{kind}").mkdir(exist_ok=True)
+            patch.setenv(f"XDG_{kind.upper()}_HOME", str(base / f"user-{kind}"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    """A real SLURM cluster: see `support.slurm`."""
+    from support.slurm import Unavailable, temporary_slurm
+
+    with ExitStack() as stack:
+        try:
+            cluster = stack.enter_context(temporary_slurm())
+        except Unavailable as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        yield cluster
