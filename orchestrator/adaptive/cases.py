@@ -2,10 +2,15 @@
 
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from math import isfinite
 from statistics import geometric_mean, median
 from typing import Any
 
+import xarray as xr
+
+from scalesweep.analysis.layout import metric_of
+from scalesweep.model.reading import Field, Measurements
 from scalesweep.model.record import Decision, Record
 from scalesweep.model.work import PlannedRun
 
@@ -31,13 +36,15 @@ class Case:
         """Whether most of its runs gave no number, so that more would be wasted."""
         return 2 * len(self.values) < self.started
 
-    def learn(self, record: Record, weak: bool) -> None:
-        value, is_rate = _headline(record)
+    def learn(self, record: Record, kind: str) -> None:
+        if record.status != "ok":
+            return
+        name, meaning, value = _headline(record.measurements)
         if value is not None:
             self.values.append(value)
         if value is not None and value > 0:
-            work = self.count if weak else 1
-            self.times.append(work / value if is_rate else value)
+            is_rate = meaning.better == "higher"
+            self.times.append(self.count ** _work_exponent(name, meaning, kind) / value if is_rate else value)
 
 
 @dataclass(frozen=True)
@@ -57,19 +64,24 @@ def fastest(cases: list[Case]) -> Case | None:
     return min((case for case in cases if case.times), key=lambda case: case.time, default=None)
 
 
-def _headline(record: Record) -> tuple[float | None, bool]:
-    """A run's headline metric, and whether higher is better. A table gives its geometric mean."""
-    if record.status != "ok":
-        return None, False
-    measured = record.measurements
+def _headline(measured: Measurements) -> tuple[str, Field, float | None]:
+    """A run's headline metric. A table gives its geometric mean."""
     scores = (name for name, meaning in measured.fields.items() if meaning.better and name != "wall_time")
     name = next(scores, "wall_time")
-    is_rate = name in measured.fields and measured.fields[name].better == "higher"
-    if _is_number(value := measured.values.get(name)):
-        return float(value), is_rate  # type: ignore[arg-type]
+    meaning = measured.fields.get(name, Field())
+    single: Any = measured.values.get(name)
+    if _is_number(single):
+        return name, meaning, float(single)
     column: list[Any] = [row.get(name) for row in measured.rows]
     positive = [value for value in column if _is_number(value) and value > 0]
-    return (geometric_mean(positive) if positive else None), is_rate
+    return name, meaning, geometric_mean(positive) if positive else None
+
+
+@cache
+def _work_exponent(name: str, rate: Field, kind: str) -> int:
+    """How the work that a rate counts grows with the count. The report judges it the same way."""
+    described = xr.Dataset({name: ((), 0.0, {"units": rate.unit, "better": "higher"})}, attrs={"kind": kind})
+    return metric_of(described, name).follows_count - (kind == "strong")
 
 
 def _is_number(value: Any) -> bool:

@@ -30,7 +30,7 @@ class Steering:
     """Chooses among a plan's runs. The same records give the same choices, in whatever order they come."""
 
     def __init__(self, plan: PlanData) -> None:
-        self._weak = plan.kind == "weak"
+        self._kind = plan.kind
         self._launch_order = {run.id: index for index, run in enumerate(plan.runs)}
         self._courses = [_Course(Series(plan, cases).stages()) for cases in _series(plan)]
 
@@ -45,7 +45,7 @@ class Steering:
         """Returns whether the course has more to do."""
         while all(_is_finished(records.get(run.id)) for _, run in reversed(course.awaited)):
             for case, run in course.awaited:
-                case.learn(records[run.id], self._weak)
+                case.learn(records[run.id], self._kind)
             course.awaited = []
             stage = next(course.stages, None)
             if stage is None:

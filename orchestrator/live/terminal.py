@@ -1,0 +1,109 @@
+"""Progress in a terminal: redrawn in place, or as plain lines for a log."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+from scalesweep.live import phrases
+from scalesweep.model.progress import Progress, RunNote
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_REDRAW_SECONDS = 0.5
+_LOOK_SECONDS = 1.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0  # between plain lines, so that a study of days leaves a short log
+_MOST_NOTES = 5
+_MOST_LOGGED_FAILURES = 20
+_BAR_WIDTH = 40
+
+
+def watch(snapshot: Callable[[], Progress], wait: Callable[[float], object], stream: TextIO) -> None:
+    """Show progress until the study is done. `wait(seconds)` returns early when it ends."""
+    if stream.isatty():
+        from rich.console import Console
+        from rich.live import Live
+
+        console = Console(file=stream)
+        if not console.is_dumb_terminal:
+            with Live(console=console, auto_refresh=False) as live:
+                while not (progress := snapshot()).done:
+                    live.update(_panel(progress), refresh=True)
+                    wait(_REDRAW_SECONDS)
+                live.update(_panel(progress))
+            return
+    _log(snapshot, wait, stream)
+
+
+def describe(progress: Progress) -> str:
+    """The study in a few plain lines."""
+    driver = f"Driver: {progress.driver}" if progress.driver else "No driver is running"
+    lines = [_summary(progress), phrases.one_line(f"Folder: {progress.out}")]
+    if progress.driver or phrases.finished(progress) < progress.total:
+        lines.append(phrases.one_line(driver))
+    return "\n".join([*lines, *(line for line, _ in _details(progress))])
+
+
+def _summary(progress: Progress) -> str:
+    tally = f" ({phrases.tally(progress)})" if progress.total else ""
+    return "; ".join([phrases.headline(progress) + tally, *_outlook(progress)])
+
+
+def _outlook(progress: Progress) -> list[str]:
+    return list(filter(None, [phrases.spending(progress), phrases.time_left(progress)]))
+
+
+def _holdups(progress: Progress) -> list[str]:
+    halted = [phrases.one_line(f"Stopped submitting: {progress.halted}")] if progress.halted else []
+    return [*halted, *phrases.waits(progress)]
+
+
+def _details(progress: Progress) -> list[tuple[str, str]]:
+    """Lines, each with its colour."""
+    running = [note for note in progress.live if note.status != "queued"]
+    by_state = {"queued": _holdups(progress), "running": _notes(running), "failed": _notes(progress.failures)}
+    return [
+        (f"  {line}", phrases.STATE_COLOURS[state]) for state, lines in by_state.items() for line in lines
+    ]
+
+
+def _notes(notes: Sequence[RunNote]) -> list[str]:
+    more = [f"... and {len(notes) - _MOST_NOTES:,} more"] if len(notes) > _MOST_NOTES else []
+    return [*map(phrases.note_line, notes[:_MOST_NOTES]), *more]
+
+
+def _panel(progress: Progress) -> "RenderableType":
+    from rich.console import Group
+    from rich.text import Text
+
+    bar, passed = Text(), 0
+    for status, count, colour in phrases.states(progress):
+        passed += count
+        width = round(_BAR_WIDTH * passed / max(progress.total, passed)) - len(bar)
+        bar.append(("─" if status in ("pending", "queued", "running") else "━") * width, colour)
+    bar.append(f" {phrases.tally(progress)}")
+    title = Text.assemble((phrases.headline(progress), "bold"), *(f"; {part}" for part in _outlook(progress)))
+    details = [] if progress.done else _details(progress)
+    return Group(
+        title, bar, *(Text(line, colour, no_wrap=True, overflow="ellipsis") for line, colour in details)
+    )
+
+
+def _log(snapshot: Callable[[], Progress], wait: Callable[[float], object], stream: TextIO) -> None:
+    told: set[RunNote] = set()
+    last_state: object = None
+    due, pause = 0.0, _FIRST_PAUSE
+    while True:
+        progress = snapshot()
+        fresh = [note for note in progress.failures[:_MOST_LOGGED_FAILURES] if note not in told]
+        told.update(fresh)
+        lines = [f"  {phrases.note_line(note)}" for note in fresh]
+        state = (phrases.tally(progress), _holdups(progress))
+        if state != last_state and (progress.done or time.monotonic() >= due):
+            lines += [_summary(progress), *(f"  {line}" for line in _holdups(progress))]
+            last_state, due, pause = state, time.monotonic() + pause, min(pause * 1.25, _LONGEST_PAUSE)
+        if lines:
+            print(*lines, sep="\n", file=stream, flush=True)
+        if progress.done:
+            return
+        wait(_LOOK_SECONDS)
