@@ -30,6 +30,8 @@ class Parser:
     fields: Mapping[str, Field] = field(default_factory=dict)
     file: str = "stdout"
     last_row_only: bool = False  # a campaign keeps the last row, without its keys, as single values
+    checks: "tuple[CheckRule, ...]" = ()  # for failures that the program reports in another file
+    totals: Mapping[str, str] = field(default_factory=dict)  # field -> the per-rank field that sums to it
 
 
 @dataclass(frozen=True, slots=True)

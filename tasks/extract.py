@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def extract(reading: Reading, folder: Path, params: Mapping[str, Any]) -> Measur
     for check in reading.checks:
         if check.require is not None or check.forbid is not None:
             check_text(check, _files(folder, check.file))
-    parsed = Measurements() if reading.parser is None else _parse(reading, folder)
+    parsed = Measurements() if reading.parser is None else _parse(reading, folder, params.get("ranks"))
     measured = _with_metrics(parsed, reading.metrics, folder)
     _check_ranks(measured, params.get("ranks"))
     for check in reading.checks:
@@ -54,11 +55,13 @@ def _required_files(folder: Path, pattern: str) -> list[Path]:
     raise ParseError(f"the run wrote no file '{pattern}'")
 
 
-def _parse(reading: Reading, folder: Path) -> Measurements:
+def _parse(reading: Reading, folder: Path, ranks: Any) -> Measurements:
     try:
         parser = get_parser(reading.parser)
     except InputError as error:  # it loaded at plan time, but this worker may lack it
         raise ParseError(str(error)) from None
+    for check in parser.checks:
+        check_text(check, _files(folder, check.file))
     patterns = reading.parser_files or (parser.file,)
     rows: list[Row] = []
     for path in dict.fromkeys(path for pattern in patterns for path in _required_files(folder, pattern)):
@@ -68,6 +71,10 @@ def _parse(reading: Reading, folder: Path) -> Measurements:
             if path.name == "stdout":
                 raise
             raise ParseError(f"{path.name}: {error}", error.status) from None
+    for total, part in parser.totals.items():
+        for row in rows:
+            if isinstance(ranks, int) and isinstance(each := row.get(part), int | float):
+                row.setdefault(total, each * ranks)
     return _arrange(parser, rows)
 
 
@@ -75,12 +82,16 @@ def _arrange(parser: Parser, rows: list[Row]) -> Measurements:
     """Rows with keys make the table. A lone row without any gives the single values."""
     if parser.last_row_only:
         rows = [{name: value for name, value in rows[-1].items() if name not in parser.keys}]
+    declared = dict(parser.fields)
+    for row in rows:
+        for name in [name for name in row if name.endswith("_unit") and name[:-5] in row]:
+            declared[name[:-5]] = replace(declared.get(name[:-5], Field()), unit=str(row.pop(name)))
     names = dict.fromkeys(name for row in rows for name in row)
     keys = tuple(key for key in parser.keys if key in names)
     keyless = [row for row in rows if row.keys().isdisjoint(keys)]
     values = keyless[0] if len(keyless) == 1 else {}
     ordered = [name for name in (*parser.fields, *names) if name in names and name not in keys]
-    fields = {name: parser.fields.get(name, Field()) for name in ordered}
+    fields = {name: declared.get(name, Field()) for name in ordered}
     scores = {name: field for name, field in fields.items() if field.better}
     return Measurements(values, keys, [row for row in rows if row is not values], scores | fields)
 

@@ -8,8 +8,10 @@ from typing import Any
 
 from scalesweep.model.errors import ParseError
 from scalesweep.model.reading import CheckRule, Measurements
-from scalesweep.tasks.parsers.lines import quoted
 from scalesweep.tasks.parsers.searching import find_matches
+from scalesweep.tasks.parsers.verdicts import quoted
+
+_FUNCTIONS = (math.sqrt, math.log2, math.floor, math.ceil, min, max, sum, abs, int, float, round, len)
 
 
 def check_text(rule: CheckRule, paths: Sequence[Path]) -> None:
@@ -25,8 +27,13 @@ def check_text(rule: CheckRule, paths: Sequence[Path]) -> None:
 
 def check_values(rule: CheckRule, measured: Measurements, params: Mapping[str, Any]) -> None:
     assert rule.expect is not None
+    columns: dict[str, Any] = {}
+    for row in measured.rows:
+        for name, value in row.items():
+            if value is not None:
+                columns.setdefault(name, []).append(value)
     variables = {"rows": measured.rows, **params}
-    for name, value in measured.values.items():
+    for name, value in (columns | measured.values).items():
         variables[f"reported_{name}" if name in params else name] = value
     try:
         test, names = _compiled(rule.expect)
@@ -34,8 +41,16 @@ def check_values(rule: CheckRule, measured: Measurements, params: Mapping[str, A
     except Exception as error:
         raise ParseError(f"cannot evaluate the check '{rule.expect}': {error}") from None
     if not holds:
-        shown = [f"{name} = {variables[name]!r}" for name in names if name in variables and name != "rows"]
+        shown = [
+            f"{name} = {_brief(variables[name])}" for name in names if name in variables.keys() - {"rows"}
+        ]
         raise _failure(rule, f"expected {rule.expect}" + (f", but {', '.join(shown)}" if shown else ""))
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, list) and len(value) > 4:
+        return f"[{value[0]!r}, {value[1]!r}, ..., {value[-1]!r}]"
+    return repr(value)
 
 
 def _failure(rule: CheckRule, finding: str) -> ParseError:
@@ -49,7 +64,7 @@ def _compiled(expression: str) -> tuple[Callable[..., Any], list[str]]:
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
-    environment.globals.update(sqrt=math.sqrt, log2=math.log2, floor=math.floor, ceil=math.ceil, abs=abs)
+    environment.globals.update({function.__name__: function for function in _FUNCTIONS})
     source = expression.strip().removeprefix("{{").removesuffix("}}")
     test = environment.compile_expression(source, undefined_to_none=False)
     return test, sorted(meta.find_undeclared_variables(environment.parse("{{ " + source + " }}")))

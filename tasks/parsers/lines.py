@@ -18,10 +18,17 @@ _INNER_TAG = re.compile(_OPEN_MPI_TAG)
 _RANK_PREFIX = re.compile(rf"\n(?:{_OPEN_MPI_TAG} ?|(?:\[\d+\]| {{0,6}}\d+:)(?: |(?=\n)))")
 
 
+class Unfinished(str):
+    """A last line with no line end: the file may have been cut off inside it."""
+
+
 def read_lines(path: str | PathLike[str]) -> Iterator[str]:
     """Each line, free of its line end, colour codes and rank prefix."""
     for block in read_blocks(path):
-        yield from without_rank_prefixes(block).removesuffix("\n").split("\n")
+        *lines, rest = without_rank_prefixes(block).split("\n")
+        yield from lines
+        if rest:
+            yield Unfinished(rest)
 
 
 def read_blocks(path: str | PathLike[str]) -> Iterator[str]:
@@ -57,9 +64,3 @@ def without_rank_prefixes(block: str) -> str:
     # A leading newline in the pattern scans several times faster than `^`.
     block = _RANK_PREFIX.sub("\n", "\n" + block)[1:]
     return _INNER_TAG.sub("", block) if "]<std" in block else block
-
-
-def quoted(text: str, limit: int = 120) -> str:
-    """A piece of output, short enough for a message."""
-    text = " ".join(text[: 20 * limit].split())
-    return repr(text if len(text) <= limit else text[:limit] + "...")

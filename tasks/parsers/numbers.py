@@ -2,13 +2,17 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from scalesweep.model.errors import ParseError
-from scalesweep.tasks.parsers.lines import quoted
+from scalesweep.model.reading import Row
+from scalesweep.tasks.parsers.lines import Unfinished
+from scalesweep.tasks.parsers.verdicts import cut_off, quoted
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?(?:nan(?:\(\w*\))?|inf|infinity)", re.IGNORECASE)
+_LAST_NUMBER = re.compile(r"([0-9]+)(?:\.([0-9]*))?([eE][-+]?[0-9]*)?$")
 _AMBIGUOUS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:(?:,[0-9]{3}){2,}|,[0-9]{3}(?=\.))(?:\.[0-9]*)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+),[0-9]+(?:[eEdD][-+]?[0-9]+)?")
@@ -51,3 +55,21 @@ def is_number(text: str) -> bool:
 
 def is_not_finite(text: str) -> bool:
     return _NOT_FINITE.fullmatch(text) is not None
+
+
+def measured(texts: Iterable[tuple[str, str]]) -> Row:
+    """Named numbers, less those with no name and those printed as NaN or infinity."""
+    return {name: read_number(text) for name, text in texts if name and not is_not_finite(text)}
+
+
+def refuse_cut_number(line: str, decimals: int | None = None) -> None:
+    """Refuse a file that stops inside a number, going by its decimals or else by the six digits of `%g`.
+
+    An editor may drop the last line end, so that alone proves nothing.
+    """
+    if not isinstance(line, Unfinished) or not (last := _LAST_NUMBER.search(line[-40:])):
+        return
+    whole, fraction, exponent = last.groups("")
+    short = len(fraction) < decimals if decimals else len((whole + fraction).lstrip("0")) < 6
+    if len(exponent) < len("e+00") if exponent else short:
+        raise cut_off(f"it ends inside a number, at {quoted(line[-60:])}")

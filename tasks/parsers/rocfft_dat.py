@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from scalesweep.model.errors import ParseError
 from scalesweep.model.reading import Field, Parser, Row
-from scalesweep.tasks.parsers.lines import quoted
 from scalesweep.tasks.parsers.numbers import read_number
 from scalesweep.tasks.parsers.rocfft_token import Problem, read_token
-from scalesweep.tasks.parsers.running import MAX_ROWS
+from scalesweep.tasks.parsers.running import limit_rows
+from scalesweep.tasks.parsers.verdicts import quoted
 
 _ROW_START = re.compile(r'"?(?:(?:complex|real)_|[123][\s,;]+[0-9])')
 _TITLE = re.compile(r"(half|single|double)_(forward|backward)_(real|complex)_(in-place|out-of-place)")
@@ -42,9 +42,9 @@ def read_dat(lines: Iterable[str]) -> Dat:
                 dat.rows.append(_row(_cells(line), dat.header.get("title", "")))
             except ParseError as error:
                 raise ParseError(f"line {number}: {error}") from None
-            if (samples := samples + len(dat.rows[-1].times) + 1) > MAX_ROWS:
-                raise ParseError(f"the file has more than {MAX_ROWS:,} samples, which is the limit")
-    if not samples > len(dat.rows):
+            samples += len(dat.rows[-1].times)
+            limit_rows(max(samples, len(dat.rows)))
+    if not samples:
         raise ParseError("there is no row of a token, a count and times: is this a rocFFT .dat file?")
     return dat
 

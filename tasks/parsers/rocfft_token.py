@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from scalesweep.model.errors import ParseError
 from scalesweep.model.reading import Row
-from scalesweep.tasks.parsers.lines import quoted
+from scalesweep.tasks.parsers.verdicts import quoted
 
 _SIZE = r"[1-9][0-9]{0,17}"
 _TOKEN = re.compile(

@@ -23,11 +23,16 @@ def parse_file(parser_spec: Any, path: str | PathLike[str]) -> list[Row]:
         raise
     except (Exception, SystemExit) as error:
         raise ParseError(f"the parser raised {describe_fault(error, _source_file(parser))}") from error
-    if len(rows) > MAX_ROWS:
-        raise ParseError(f"the output has more than {MAX_ROWS:,} rows, which is the limit")
+    limit_rows(len(rows))
     if not any(rows):
         raise ParseError("the parser found no result")
     return rows
+
+
+def limit_rows(count: int) -> None:
+    """For a parser that holds rows back, so that its memory is bounded too."""
+    if count > MAX_ROWS:
+        raise ParseError(f"the output has more than {MAX_ROWS:,} rows, which is the limit")
 
 
 def _source_file(parser: Parser) -> str | None:

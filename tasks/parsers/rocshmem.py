@@ -1,0 +1,89 @@
+"""rocSHMEM's functional test driver, of any generation: one row for each message size."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from scalesweep.model.errors import ParseError
+from scalesweep.model.reading import CheckRule, Field, Parser, Row
+from scalesweep.tasks.parsers.numbers import is_not_finite, is_number, measured, refuse_cut_number
+from scalesweep.tasks.parsers.verdicts import cut_off, failed, not_found, quoted
+
+_FAILURE = "[Dd]ata validation error"
+_BANNER = re.compile(r"(?:\*\*\*|###) Creating Test:\s*(.*?)(?:\s+B=.*|\s*(?:\*\*\*|###).*)?")
+_SIZE = re.compile(r"#+ Message Size (\d+) #+")
+_HEADING = re.compile(r"# of timed Msgs|[A-Z][A-Za-z ]{0,40}\([^()]{1,20}\)")
+_COLUMNS = {
+    "volume": "volume",
+    "size": "size",
+    "timed": "messages",
+    "latency": "latency",
+    "bandwidth": "bandwidth",
+    "rate": "msg_rate",
+}
+_WITHOUT_TABLE = re.compile(r"\binit\b|infra", re.IGNORECASE)
+
+
+@dataclass
+class _Test:
+    name: str
+    columns: list[str] = field(default_factory=list)
+    size: Row = field(default_factory=dict)  # to v1.6, from a line of its own
+    awaits_row: bool = True
+
+    def read(self, line: str) -> Iterator[Row]:
+        cells = line.split()
+        if size := _SIZE.match(line.strip()):
+            self.size, self.awaits_row = measured([("size", size[1])]), True
+        elif "Latency" in line and "Bandwidth" in line:
+            self.columns = [_column(heading) for heading in _HEADING.findall(line[:1000])]
+            self.awaits_row = True
+        elif self.columns and cells and all(is_number(cell) or is_not_finite(cell) for cell in cells):
+            if len(cells) != len(self.columns):
+                raise cut_off(f"the row {quoted(line)} does not have {len(self.columns)} values")
+            refuse_cut_number(line, decimals=2)
+            self.awaits_row = False
+            yield {"test": self.name, **self.size, **measured(zip(self.columns, cells, strict=True))}
+
+    def finish(self) -> Iterator[Row]:
+        if self.awaits_row:
+            if self.columns or self.size or not _WITHOUT_TABLE.search(self.name):
+                raise cut_off(f"the test '{self.name}' lacks a row of values")
+            yield {"test": self.name}
+
+
+def parse(lines: Iterable[str]) -> Iterator[Row]:
+    test: _Test | None = None
+    for line in lines:
+        if re.search(_FAILURE, line) or "requires exactly two processes" in line:
+            raise failed("rocSHMEM", line)
+        if banner := _BANNER.fullmatch(line.strip()[:300]):
+            if test:
+                yield from test.finish()
+            test = _Test(banner[1])
+            if test.name in ("Unknown", "Empty Test", "Empty"):
+                raise ParseError(
+                    f"the driver has no test with this id: its banner says '{test.name}'", "invalid"
+                )
+        elif test:
+            yield from test.read(line)
+    if test is None:
+        raise not_found("'Creating Test' banner", "the rocSHMEM driver")
+    yield from test.finish()
+
+
+def _column(heading: str) -> str:
+    return next((name for word, name in _COLUMNS.items() if word in heading.lower()), "")
+
+
+parser = Parser(
+    parse,
+    keys=("test", "size"),
+    fields={
+        "latency": Field("us", "lower"),
+        "bandwidth": Field("GiB/s", "higher"),  # the driver's "GB" is 2^30 bytes
+        "msg_rate": Field("1/s", "higher"),
+        "volume": Field("B"),
+    },
+    checks=(CheckRule(forbid=_FAILURE, file="stderr", reason="rocSHMEM's validation failed"),),
+)
