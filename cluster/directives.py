@@ -1,8 +1,8 @@
 """A job's `#SBATCH` options: kept as data, so that a site can change any, and rendered last."""
 
-import math
 import re
 
+from scalesweep.model.durations import slurm_time
 from scalesweep.model.errors import InputError
 from scalesweep.model.site import Site
 from scalesweep.model.work import Shape, Work
@@ -31,7 +31,7 @@ def job_directives(work: Work, site: Site, *, name: str, output: str, seconds: f
         "nodelist": ",".join(dict.fromkeys(host.partition(":")[0] for host in work.hosts)) or None,
         "output": literal_pattern(str(output)),
     }
-    merged = ours | {key.lstrip("-"): value for key, value in site.directives.items()}
+    merged = ours | site.directives
     return {
         key: True if value is True else str(value)
         for key, value in merged.items()
@@ -51,12 +51,6 @@ def gpu_directives(shape: Shape, site: Site) -> dict[str, str]:
     return {"gpus-per-node": f"{kind}{shape.gpus_per_node}"}  # also where ranks share a GPU
 
 
-def slurm_time(seconds: float) -> str:
-    """A time limit in whole minutes, as SLURM counts it. Never zero, which means no limit."""
-    hours, minutes = divmod(max(1, math.ceil(seconds / 60)), 60)
-    return f"{hours:02}:{minutes:02}:00"
-
-
 def literal_pattern(path: str) -> str:
     """The `--output` pattern that means exactly `path`."""
     # One backslash anywhere turns off the replacement of `%`, and of `%%` too.
@@ -69,12 +63,6 @@ def render(directives: Directives) -> list[str]:
 
 
 def _line(key: str, value: str | bool) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9-]+", key):
-        raise InputError(
-            f"{key!r} is not the long name of an sbatch option",
-            key="directives",
-            fix='Write it as in `mem-per-cpu = "2G"`.',
-        )
     if isinstance(value, bool):
         return f"#SBATCH --{key}"
     if re.search(r"[\n\r\0]", value):

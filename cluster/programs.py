@@ -50,7 +50,7 @@ class Program:
 
 def find_program(word: str, setup_lines: Sequence[str], cwd: str | os.PathLike[str]) -> Program:
     """Look for `word` as a shell in `cwd` would after `setup_lines`."""
-    paths = search_paths(tuple(setup_lines))
+    paths = search_paths(setup_lines)
     path = _locate(sys.executable if word == PYTHON else word, paths, cwd)
     if path is None:
         return Program(launcher=_first_launcher(paths), paths=paths)
@@ -89,12 +89,14 @@ def launcher_family(launcher: str, paths: SearchPaths) -> Family | None:
     return "mpich" if "HYDRA" in version else None
 
 
-@cache
-def search_paths(setup_lines: tuple[str, ...]) -> SearchPaths:
+def search_paths(setup_lines: Sequence[str]) -> SearchPaths:
     """Run the setup lines once. Some work only on a compute node, so a failure is no error here."""
     inherited = SearchPaths(os.environ.get("PATH", os.defpath), os.environ.get("LD_LIBRARY_PATH", ""))
-    if not setup_lines:
-        return inherited
+    return _after_setup(tuple(setup_lines), inherited) if setup_lines else inherited
+
+
+@cache
+def _after_setup(setup_lines: tuple[str, ...], inherited: SearchPaths) -> SearchPaths:
     report = r"""trap 'printf "\0scalesweep-paths\0%s\0%s\0" "$PATH" "${LD_LIBRARY_PATH-}"' EXIT"""
     output = _output(["bash", "-c", "\n".join([report, *setup_lines])], inherited, _SETUP_SECONDS)
     _, marked, values = output.rpartition(_PATHS_MARK)

@@ -13,6 +13,7 @@ from support.slurm.config import ACCOUNT, CLUSTER, LOOPBACK, NODES, USER, write_
 from support.slurm.ports import reserved_ports
 from support.slurm.processes import Daemon, kill_jobs_on, wait_until
 
+_DEBIAN_PACKAGES = "munge slurm-wlm slurmdbd mariadb-server libpmix-dev"  # the last is for srun --mpi=pmix
 _ACCOUNTING_PROGRAMS = ("slurmdbd", "mariadbd")
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", *_ACCOUNTING_PROGRAMS)
 
@@ -132,9 +133,7 @@ class Cluster:
     def _check_machine(self, accounting):
         needed = [name for name in _PROGRAMS if accounting or name not in _ACCOUNTING_PROGRAMS]
         if missing := [name for name in needed if not shutil.which(name, path=self._environment["PATH"])]:
-            raise Unavailable(
-                f"{', '.join(missing)} not found: install munge, slurm-wlm, slurmdbd and mariadb-server"
-            )
+            raise Unavailable(f"{', '.join(missing)} not found: install {_DEBIAN_PACKAGES}")
         try:
             socket.getaddrinfo(LOOPBACK, 0, socket.AF_INET, flags=socket.AI_ADDRCONFIG)
         except OSError:
