@@ -14,6 +14,7 @@ from scalesweep.adaptive.cases import Case
 
 _HALO_SHARES = (0.01, 0.03, 0.1, 0.3, 1.0)  # of a typical run's time
 _MISFITS = (0.002, 0.01, 0.03, 0.1, 0.3)  # likewise
+_MISFIT_PENALTY = 1.0  # in log odds per e-fold, so that a few unlucky runs do not set off a wide search
 _ASSUMED_NOISE = 0.025  # until repeats show the real one
 _ASSUMED_NOISE_WEIGHT = 2  # in runs
 _LEAST_NOISE = 0.002
@@ -26,7 +27,6 @@ class Forecast:
     position: dict[Case, int]
     mean: np.ndarray
     covariance: np.ndarray
-    misfit: float
 
     def time(self, case: Case) -> float:
         return float(self.mean[self.position[case]])
@@ -59,12 +59,13 @@ def forecast(cases: list[Case]) -> Forecast:
     settings = list(product(_HALO_SHARES, _MISFITS))
     among_seen = np.ix_(seen, seen)
     priors = [levels[among_seen] + h**2 * halos[among_seen] + m**2 * misfits[among_seen] for h, m in settings]
-    share, misfit = settings[int(np.argmax(_log_likelihoods(np.array(priors) + noise, observed)))]
+    penalties = _MISFIT_PENALTY * np.log([misfit for _, misfit in settings])
+    share, misfit = settings[int(np.argmax(_log_likelihoods(np.array(priors) + noise, observed) - penalties))]
 
     prior = levels + share**2 * halos + misfit**2 * misfits
     gain = np.linalg.solve(prior[among_seen] + noise, prior[seen]).T
     position = {case: index for index, case in enumerate(cases)}
-    return Forecast(position, 1 + gain @ observed, prior - gain @ prior[seen], misfit)
+    return Forecast(position, 1 + gain @ observed, prior - gain @ prior[seen])
 
 
 def _levels(cases: list[Case]) -> np.ndarray:

@@ -1,15 +1,16 @@
 """The decomposition search: survey the cheap counts, challenge the favourites, confirm the leaders."""
 
-from math import ceil
+from math import ceil, floor
 from statistics import NormalDist
 
 from scalesweep.adaptive.cases import Case, Stages, fastest
 from scalesweep.adaptive.halo_model import Forecast, faces, forecast
 from scalesweep.adaptive.repeats import RepeatRule
 
-_CHEAP_SHARE = 0.7  # of the counts, from the smallest
+# The part of the list of counts that is surveyed: large enough for halos to show, and still cheap.
+_SURVEYED = (0.4, 0.7)
 _TOLERANCE = 0.01  # a rival that is faster by less than this is not worth finding
-_DOUBT = 0.02  # the least chance of being faster that earns a rival a run
+_DOUBT = 0.01  # the least chance of being faster that earns a rival a run
 _ROUNDS = 6
 _RIVALS_PER_ROUND = 2
 _MOST_FAILURES = 6  # decompositions of one count that give no result, before it is given up
@@ -19,7 +20,8 @@ _MOST_CANDIDATES = 40  # per count, by least halo; the fit's cost is cubic
 class Search:
     def __init__(self, by_count: dict[int, list[Case]]) -> None:
         self._all = by_count
-        self._cheap = list(by_count)[: ceil(_CHEAP_SHARE * len(by_count))]
+        first, last = (share * len(by_count) for share in _SURVEYED)
+        self._cheap = list(by_count)[floor(first) : ceil(last)]
         self._candidates = {count: _shortlist(cases) for count, cases in by_count.items()}
 
     def survey(self, counts: list[int]) -> Stages:
