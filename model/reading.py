@@ -29,7 +29,7 @@ class Parser:
     keys: tuple[str, ...] = ()
     fields: Mapping[str, Field] = field(default_factory=dict)
     file: str = "stdout"
-    last_row_only: bool = False  # a campaign keeps the last row, without its keys, as single values
+    combine: Callable[[list[Row]], list[Row]] | None = None  # what a campaign keeps of all files' rows
     checks: "tuple[CheckRule, ...]" = ()  # for failures that the program reports in another file
     totals: Mapping[str, str] = field(default_factory=dict)  # field -> the per-rank field that sums to it
 

@@ -13,6 +13,7 @@ from scalesweep.tasks.parsers import get_parser, parse_file
 from scalesweep.tasks.parsers.checks import check_text, check_values
 from scalesweep.tasks.parsers.lines import without_colour
 from scalesweep.tasks.parsers.metrics import read_metric
+from scalesweep.tasks.parsers.running import combine_rows
 
 TAIL_BYTES = 8192
 
@@ -75,13 +76,11 @@ def _parse(reading: Reading, folder: Path, ranks: Any) -> Measurements:
         for row in rows:
             if isinstance(ranks, int) and isinstance(each := row.get(part), int | float):
                 row.setdefault(total, each * ranks)
-    return _arrange(parser, rows)
+    return _arrange(parser, combine_rows(parser, rows))
 
 
 def _arrange(parser: Parser, rows: list[Row]) -> Measurements:
     """Rows with keys make the table. A lone row without any gives the single values."""
-    if parser.last_row_only:
-        rows = [{name: value for name, value in rows[-1].items() if name not in parser.keys}]
     declared = dict(parser.fields)
     for row in rows:
         for name in [name for name in row if name.endswith("_unit") and name[:-5] in row]:

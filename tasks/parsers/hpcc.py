@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from scalesweep.model.reading import Field, Parser, Row
 from scalesweep.tasks.parsers.numbers import is_not_finite, is_number, read_number
+from scalesweep.tasks.parsers.running import last_run
 from scalesweep.tasks.parsers.verdicts import cut_off, failed, not_found
 
 _NOT_MEASURED = -1
@@ -71,4 +72,4 @@ def _fields() -> dict[str, Field]:
     }
 
 
-parser = Parser(parse, keys=("run",), fields=_fields(), file="hpccoutf.txt", last_row_only=True)
+parser = Parser(parse, keys=("run",), fields=_fields(), file="hpccoutf.txt", combine=last_run)

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from scalesweep.model.reading import Field, Parser, Row
 from scalesweep.tasks.parsers.numbers import measured, read_number, refuse_cut_number
+from scalesweep.tasks.parsers.running import limit_rows
 from scalesweep.tasks.parsers.verdicts import cut_off, failed, not_found
 
 _FAILURE = re.compile(r"HPCG result is[\s:=]*INVALID|\bResult\s*[:=]\s*FAILED")
@@ -17,18 +18,20 @@ _GPU_TIME = re.compile(r"Total Time:\s*(\S+) sec")
 _GPU_GRID = re.compile(r"(\d+)x(\d+)x(\d+) process grid")
 
 
-def parse(lines: Iterable[str]) -> Iterator[Row]:
+def parse(lines: Iterable[str]) -> list[Row]:
+    rows: list[Row] = []
     row: Row = {}
     gpu_row: Row = {}
-    rated = in_times = False
+    in_times = False
     for whole_line in lines:
         line = whole_line.strip()
         if _FAILURE.search(line):
             raise failed("HPCG", line)
         if rating := _RATING.search(line):
             refuse_cut_number(whole_line)
-            yield {"gflops": read_number(rating[1]), **row}
-            row, rated = {}, True
+            rows.append({"gflops": read_number(rating[1]), **row})
+            limit_rows(len(rows))
+            row = {}
         elif ranks := _RANKS.search(line):
             row["ranks"] = read_number(ranks[1])
         elif (in_times := in_times or line.startswith("Benchmark Time Summary")) and (
@@ -39,10 +42,10 @@ def parse(lines: Iterable[str]) -> Iterator[Row]:
             gpu_row.update(_gpu_values(line))
     if row:
         raise cut_off("the final summary is missing")
-    if not rated:
-        if "gflops" not in gpu_row:
-            raise not_found("GFLOP/s rating (it is in HPCG-Benchmark_*.txt)", "HPCG")
-        yield gpu_row
+    if not rows and "gflops" not in gpu_row:
+        raise not_found("GFLOP/s rating (it is in HPCG-Benchmark_*.txt)", "HPCG")
+    # Intel's build also prints the bare rating, and job scripts often append the result file to it.
+    return [row for row in rows if len(row) > 1] or rows or [gpu_row]
 
 
 def _gpu_values(line: str) -> Row:

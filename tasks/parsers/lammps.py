@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from scalesweep.model.reading import Field, Parser, Row
 from scalesweep.tasks.parsers.numbers import measured
+from scalesweep.tasks.parsers.running import last_run
 from scalesweep.tasks.parsers.verdicts import cut_off, failed, not_found
 
 _BANNER = re.compile(r"LAMMPS \(\d+ \w+ (\d{4})")
@@ -72,5 +73,5 @@ parser = Parser(
         "ns_per_day": Field("ns/day", "higher"),
         "tau_per_day": Field("tau/day", "higher"),
     },
-    last_row_only=True,
+    combine=last_run,
 )

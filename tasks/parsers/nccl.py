@@ -11,6 +11,8 @@ from scalesweep.tasks.parsers.running import limit_rows
 from scalesweep.tasks.parsers.verdicts import cut_off, failed, not_found, quoted
 
 _HEADER = re.compile(r"#\s*size\s+count\s+type\s.*\balgbw\b")
+_GPUS_PER_PROCESS = re.compile(r"# nThread (\d{1,6}) nGpus (\d{1,6})")
+_DEVICE = re.compile(r"#\s+Rank\s+(\d{1,9}) ")
 _ROW_START = re.compile(r"\s*\d+\s+\d+\s+[A-Za-z]")
 _DEBUG = re.compile(r":\d+:\d+ \[\d+\] .{0,200}?[NR]CCL (?:INFO|WARN|TRACE)")
 _CELL_BEFORE_HOST = re.compile(
@@ -57,8 +59,27 @@ class _Table:
         return {"size": read_number(size), "type": datatype, "redop": redop, **row}
 
 
+@dataclass
+class _Devices:
+    """Counts the MPI ranks from the list of GPUs, of which each rank may drive several."""
+
+    per_process: int = 0
+    listed: int = 0
+
+    def read(self, line: str) -> None:
+        if settings := _GPUS_PER_PROCESS.match(line):
+            self.per_process, self.listed = int(settings[1]) * int(settings[2]), 0
+        elif device := _DEVICE.match(line):
+            self.listed = max(self.listed, int(device[1]) + 1)
+
+    def ranks(self) -> Row:
+        is_whole = self.per_process and self.listed and self.listed % self.per_process == 0
+        return {"ranks": self.listed // self.per_process} if is_whole else {}
+
+
 def parse(lines: Iterable[str]) -> Iterator[Row]:
     table: _Table | None = None
+    devices = _Devices()
     found = in_place_only = False
     for line in lines:
         text = line.strip()
@@ -71,14 +92,14 @@ def parse(lines: Iterable[str]) -> Iterator[Row]:
                 break
             table = _Table(_columns(text[1:].split(), in_place_only))
         elif table is None:
-            continue
+            devices.read(text)
         elif text.startswith("# Out of bounds values"):
             table.checked = text.endswith("OK")
         elif text.startswith("# Avg bus bandwidth") and table.checked:
             table.require_whole_row()
             refuse_cut_number(line)
             average = measured([("avg_busbw", text.partition(":")[2].removesuffix("OK").strip())])
-            yield from (row | average for row in table.rows)
+            yield from (row | average | devices.ranks() for row in table.rows)
             table, found = None, True
         else:
             table.add(line)

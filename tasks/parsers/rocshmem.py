@@ -9,7 +9,7 @@ from scalesweep.model.reading import CheckRule, Field, Parser, Row
 from scalesweep.tasks.parsers.numbers import is_not_finite, is_number, measured, refuse_cut_number
 from scalesweep.tasks.parsers.verdicts import cut_off, failed, not_found, quoted
 
-_FAILURE = "[Dd]ata validation error"
+_FAILURE = r"[Dd]ata validation error|Value \d+, Expected \d+"
 _BANNER = re.compile(r"(?:\*\*\*|###) Creating Test:\s*(.*?)(?:\s+B=.*|\s*(?:\*\*\*|###).*)?")
 _SIZE = re.compile(r"#+ Message Size (\d+) #+")
 _HEADING = re.compile(r"# of timed Msgs|[A-Z][A-Za-z ]{0,40}\([^()]{1,20}\)")

@@ -1,7 +1,7 @@
 """Runs a parser on a file, and holds what it returns to flat, finite, JSON-able rows."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from os import PathLike
 from typing import Any
@@ -17,16 +17,17 @@ MAX_ROWS = 500_000
 def parse_file(parser_spec: Any, path: str | PathLike[str]) -> list[Row]:
     """A program's output as flat rows in the file's own units, or a ParseError that says why not."""
     parser = get_parser(parser_spec)
-    try:
-        rows = _rows(parser.parse(read_lines(path)))
-    except ParseError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise ParseError(f"the parser raised {describe_fault(error, _source_file(parser))}") from error
-    limit_rows(len(rows))
-    if not any(rows):
-        raise ParseError("the parser found no result")
-    return rows
+    return _call(parser.parse, read_lines(path))
+
+
+def combine_rows(parser: Parser, rows: list[Row]) -> list[Row]:
+    """What a campaign keeps of the rows from all of a run's files."""
+    return rows if parser.combine is None else _call(parser.combine, rows)
+
+
+def last_run(rows: list[Row]) -> list[Row]:
+    """A `combine` for programs that number several runs in one file: the last gives the single values."""
+    return [{name: value for name, value in rows[-1].items() if name != "run"}]
 
 
 def limit_rows(count: int) -> None:
@@ -35,9 +36,18 @@ def limit_rows(count: int) -> None:
         raise ParseError(f"the output has more than {MAX_ROWS:,} rows, which is the limit")
 
 
-def _source_file(parser: Parser) -> str | None:
-    code = getattr(parser.parse, "__code__", None)
-    return code.co_filename if code else None
+def _call(function: Callable[[Any], Any], argument: Any) -> list[Row]:
+    try:
+        rows = _rows(function(argument))
+    except ParseError:
+        raise
+    except (Exception, SystemExit) as error:
+        file = getattr(getattr(function, "__code__", None), "co_filename", None)
+        raise ParseError(f"the parser raised {describe_fault(error, file)}") from error
+    limit_rows(len(rows))
+    if not any(rows):
+        raise ParseError("the parser found no result")
+    return rows
 
 
 def _rows(result: Any) -> list[Row]:

@@ -1,7 +1,7 @@
 """The ROCm Validation Suite's peer test (pqt, later pbqt), from its console, its log or its JSON."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile
 from typing import Any
