@@ -1,0 +1,67 @@
+"""The suite's two builds: `rule` derives a collision rule, and `kernels` compiles a variant of it."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+from scalesweep.model.errors import ScalesweepError
+from scalesweep.tasks.lbm.cache import cached
+from scalesweep.tasks.lbm.compiler import find_compiler, identify
+from scalesweep.tasks.lbm.rule import Rule, cached_rule
+from scalesweep.tasks.lbm.source import render_sources
+from scalesweep.tasks.lbm.variant import COLLISIONS, LIBRARY_FILE, STENCILS, Variant, choose, parse_variant
+
+RULE_FILE = "rule.json"
+
+
+def cached_library(variant: Variant, arch: str = "default", rule: Rule | None = None) -> Path:
+    """The variant's compiled kernels, in the shared cache."""
+    sources = render_sources(variant, rule or Rule.load(cached_rule(variant.stencil, variant.collision)))
+    texts = sources.kernels | sources.library
+    compiler = find_compiler(variant.target, arch)
+
+    def make(path: Path) -> None:
+        for name, text in texts.items():
+            path.with_name(name).write_text(text)
+        compiler.run(*sources.library, "-o", path.name, folder=path.parent)
+
+    return cached(f"{variant.identifier}.so", [texts, identify(compiler, variant.target)], make)
+
+
+def _build_rule(options: argparse.Namespace) -> None:
+    stencil = choose("stencil", options.stencil, STENCILS)
+    collision = choose("collision", options.collision, COLLISIONS)
+    shutil.copyfile(cached_rule(stencil, collision), options.out / RULE_FILE)
+
+
+def _build_kernels(options: argparse.Namespace) -> None:
+    variant = parse_variant(options.variant, options.precision, options.target)
+    rule = Rule.load(options.rule / RULE_FILE) if options.rule else None
+    shutil.copy(cached_library(variant, options.arch, rule), options.out / LIBRARY_FILE)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m scalesweep.tasks.lbm.build", description=__doc__)
+    builds = parser.add_subparsers(required=True)
+    rule, kernels = builds.add_parser("rule"), builds.add_parser("kernels")
+    rule.add_argument("stencil")
+    rule.add_argument("collision")
+    kernels.add_argument("variant")
+    kernels.add_argument("--precision", default="float64")
+    kernels.add_argument("--target", default="cpu")
+    kernels.add_argument("--arch", default="default", help="the CPU or GPU that will run the kernels")
+    kernels.add_argument("--rule", type=Path, help="the folder of the rule's build")
+    for subparser, build in ((rule, _build_rule), (kernels, _build_kernels)):
+        subparser.add_argument("--out", type=Path, required=True)
+        subparser.set_defaults(build=build)
+    options = parser.parse_args(arguments)
+    try:
+        options.out.mkdir(parents=True, exist_ok=True)
+        options.build(options)
+    except (ScalesweepError, OSError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

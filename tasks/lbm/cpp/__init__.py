@@ -1,0 +1,1 @@
+"""The C++ loops that go around the generated arithmetic."""

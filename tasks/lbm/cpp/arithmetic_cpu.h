@@ -1,0 +1,51 @@
+// The vector types of GCC and Clang compile to the instructions of any CPU.
+#if defined(__AVX512F__)
+constexpr int vector_bytes = 64;
+#elif defined(__AVX__)
+constexpr int vector_bytes = 32;
+#else
+constexpr int vector_bytes = 16;
+#endif
+constexpr int lanes = vector_bytes / sizeof(real);
+typedef real Vector __attribute__((vector_size(vector_bytes)));
+
+template <class A, class B>
+LBM_INLINE auto divide(A a, B b) {
+  return a / b;
+}
+
+// The compiler makes one instruction of this, given -fno-math-errno.
+LBM_INLINE Vector sqrt(Vector v) {
+  real roots[lanes];
+  std::memcpy(roots, &v, sizeof v);
+#pragma GCC unroll 1
+  for (int lane = 0; lane < lanes; lane++) roots[lane] = std::sqrt(roots[lane]);
+  std::memcpy(&v, roots, sizeof v);
+  return v;
+}
+
+LBM_INLINE Vector load(const real* from) {
+  Vector v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+LBM_INLINE void store(real* to, Vector v) { std::memcpy(to, &v, sizeof v); }
+
+// A non-temporal store spares the read of a line that is about to be overwritten whole.
+// Assembly, because <immintrin.h> alone would double the time to compile.
+LBM_INLINE void store_past_cache(real* to, Vector v) {
+#if defined(__AVX__)
+  asm volatile("vmovntps %1, %0" : "=m"(*reinterpret_cast<Vector*>(to)) : "v"(v));
+#elif defined(__SSE2__)
+  asm volatile("movntps %1, %0" : "=m"(*reinterpret_cast<Vector*>(to)) : "x"(v));
+#else
+  store(to, v);
+#endif
+}
+
+LBM_INLINE void finish_stores() {
+#if defined(__SSE2__)
+  asm volatile("sfence" ::: "memory");
+#endif
+}

@@ -1,0 +1,106 @@
+"""The MPI program of the lbm suite. Rank 0 prints the result as one line of JSON."""
+
+import argparse
+import json
+import sys
+import traceback
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+from scalesweep.model.errors import InputError, ScalesweepError
+from scalesweep.tasks.lbm.devices import Cpu, Device, Gpu
+from scalesweep.tasks.lbm.flows import FLOWS
+from scalesweep.tasks.lbm.library import Library
+from scalesweep.tasks.lbm.measuring import bandwidth_limit, fault_of, mass_drift, time_steps
+from scalesweep.tasks.lbm.simulation import Problem, Simulation
+from scalesweep.tasks.lbm.variant import FORMAT_VERSION, KERNELS, RESULT_MARK
+
+
+def run(options: argparse.Namespace, comm: MPI.Intracomm) -> dict[str, float | str]:
+    """The measurements, or under "invalid" the reason why there are none."""
+    if comm.size != prod(options.blocks):
+        return {
+            "invalid": f"MPI started {comm.size} of the {prod(options.blocks)} ranks that the blocks need. "
+            "The launcher is probably of another MPI than the program's: check `launcher` and `libmpi` in the site"
+        }
+    simulation = Simulation(_problem(options), _device(options, comm), comm)
+    simulation.advance(options.warmup)
+    result = time_steps(simulation, options.steps)
+    drift = mass_drift(simulation)
+    if options.save and (state := simulation.gather()) is not None:
+        np.savez(options.save, density=state[0], velocity=state[1:])
+    if fault := fault_of(drift, simulation.library.facts, simulation.step):
+        return {"invalid": fault}
+    limit = bandwidth_limit(simulation)
+    return {
+        **result,
+        "bandwidth_limit": limit,
+        "bandwidth_fraction": result["bandwidth"] / limit,
+        "mass_drift": drift,
+    }
+
+
+def _problem(options: argparse.Namespace) -> Problem:
+    if not all(1 <= count <= cells for count, cells in zip(options.blocks, options.domain, strict=True)):
+        raise InputError("each block needs at least one cell along each axis", key="--domain")
+    if options.steps < 1 or options.threads < 1:
+        raise InputError("--steps and --threads must be at least 1")
+    return Problem(
+        domain=tuple(options.domain),
+        blocks=tuple(options.blocks),
+        flow=FLOWS[options.scenario],
+        omega=options.omega,
+        overlap=options.overlap,
+        collides=options.kernel == "stream-collide",
+    )
+
+
+def _device(options: argparse.Namespace, comm: MPI.Intracomm) -> Device:
+    library = Library(options.library)
+    if library.facts.target == "cpu":
+        return Cpu(library, options.threads)
+    local_rank = comm.Split_type(MPI.COMM_TYPE_SHARED).Get_rank()
+    return Gpu(library, local_rank, options.gpu_block, options.gpu_aware_mpi)
+
+
+def read_arguments(arguments: list[str] | None = None) -> argparse.Namespace:
+    def gpu_block(text: str) -> tuple[int, ...]:
+        x, y, z = map(int, text.split("x"))
+        return x, y, z
+
+    parser = argparse.ArgumentParser(prog="python -m scalesweep.tasks.lbm.program", description=__doc__)
+    parser.add_argument("library", type=Path, help="the kernels.so of a build")
+    parser.add_argument("--domain", type=int, nargs=3, required=True)
+    parser.add_argument("--blocks", type=int, nargs=3, default=[1, 1, 1])
+    parser.add_argument("--scenario", choices=FLOWS, default="periodic")
+    parser.add_argument("--kernel", choices=KERNELS, default="stream-collide")
+    parser.add_argument("--omega", type=float, default=1.8)
+    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--warmup", type=int, default=0)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--overlap", action="store_true")
+    parser.add_argument("--gpu-block", type=gpu_block, default=(128, 1, 1))
+    parser.add_argument("--gpu-aware-mpi", action="store_true")
+    parser.add_argument("--save", type=Path, help="an .npz file for the last density and velocity")
+    return parser.parse_args(arguments)
+
+
+def main() -> None:
+    comm, options = MPI.COMM_WORLD, read_arguments()
+    try:
+        result = run(options, comm)
+    except Exception as error:
+        is_expected = isinstance(error, ScalesweepError | MemoryError | OSError)
+        print(error if is_expected else traceback.format_exc(), file=sys.stderr, flush=True)
+        if comm.size > 1:
+            comm.Abort(1)  # or the other ranks would wait for this one until the time limit
+        sys.exit(1)
+    if comm.rank == 0:
+        print(RESULT_MARK, json.dumps({"format": FORMAT_VERSION, "ranks": comm.size, **result}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""The kernel variants and their names."""
+
+from dataclasses import dataclass
+
+from scalesweep.model.errors import InputError, did_you_mean
+
+FORMAT_VERSION = 1  # of libraries, exported headers and the result line
+RESULT_MARK = "scalesweep-lbm"  # starts the line that holds a run's result
+LIBRARY_FILE = "kernels.so"
+
+STENCILS = ("d3q15", "d3q19", "d3q27")
+STREAMING_PATTERNS = ("pull", "push", "aa", "esotwist")
+COLLISIONS = (
+    "srt",
+    "trt",
+    "mrt",
+    "mrt-overrelax",
+    "cumulant",
+    "cumulant-overrelax",
+    "entropic",
+    "smagorinsky",
+)
+PRECISIONS = ("float64", "float32")
+TARGETS = ("cpu", "cuda", "hip")
+SCENARIOS = ("periodic", "cavity", "cavity-2d")
+KERNELS = ("stream-collide", "stream-only")
+
+CUMULANTS = ("cumulant", "cumulant-overrelax")
+NO_D3Q15_CUMULANT = "lbmpy has no cumulant method for d3q15"
+
+
+def choose(key: str, value: object, known: tuple[str, ...]) -> str:
+    """The known name that `value` spells, in any letter case."""
+    name = str(value).strip().lower().replace("_", "-")
+    if name not in known:
+        raise InputError(f"unknown value '{value}'", key=key, fix=did_you_mean(name, known))
+    return name
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """All that decides a kernel's source."""
+
+    stencil: str = "d3q19"
+    streaming: str = "aa"
+    collision: str = "srt"
+    optimize: bool = True
+    precision: str = "float64"
+    target: str = "cpu"
+
+    @property
+    def name(self) -> str:
+        return f"{self.stencil}_{self.streaming}_{self.collision}{'' if self.optimize else '_noopt'}"
+
+    @property
+    def identifier(self) -> str:
+        """A C++ name that no other variant has."""
+        return f"{self.name.replace('-', '_')}_{self.precision}_{self.target}"
+
+    @property
+    def in_place(self) -> bool:
+        return self.streaming in ("aa", "esotwist")
+
+    @property
+    def fast_math(self) -> bool:
+        """Fast division and square root exist only as float32 intrinsics of GPUs."""
+        return self.optimize and self.precision == "float32" and self.target != "cpu"
+
+
+def parse_variant(
+    name: str, precision: str = "float64", target: str = "cpu", key: str = "variant"
+) -> Variant:
+    """The variant with a name such as `d3q27_aa_cumulant_noopt`."""
+    spelled = name.strip().lower()
+    parts = spelled.removesuffix("_noopt").split("_", 2)
+    if len(parts) != 3:
+        raise InputError(
+            f"'{name}' is not a variant's name",
+            key=key,
+            fix="Write STENCIL_STREAMING_COLLISION, such as d3q19_aa_srt or d3q27_pull_cumulant_noopt.",
+        )
+    return Variant(
+        stencil=choose(key, parts[0], STENCILS),
+        streaming=choose(key, parts[1], STREAMING_PATTERNS),
+        collision=choose(key, parts[2], COLLISIONS),
+        optimize=not spelled.endswith("_noopt"),
+        precision=choose("precision", precision, PRECISIONS),
+        target=choose("target", target, TARGETS),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What a built library says about itself."""
+
+    variant: str
+    precision: str
+    target: str
+    in_place: bool
+    zero_centered: bool
+    flops_per_cell: int
+    bytes_per_cell: int  # each population read once and written once
+    alignment: int  # bytes in a cache line
+    format: int = FORMAT_VERSION

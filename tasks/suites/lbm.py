@@ -1,0 +1,167 @@
+"""`suite = "lbm"`: our own lattice Boltzmann benchmark, with nothing to build by hand."""
+
+import re
+from math import prod
+from typing import Any
+
+from scalesweep.model.campaign import Campaign
+from scalesweep.model.errors import InputError
+from scalesweep.model.site import Site
+from scalesweep.tasks.lbm import variant
+from scalesweep.tasks.lbm.variant import Variant, parse_variant
+from scalesweep.tasks.suites.defaults import with_defaults
+from scalesweep.tasks.suites.options import (
+    Option,
+    boolean,
+    lookup,
+    names_in,
+    one_of,
+    read_options,
+    text,
+    values_of,
+    whole_number,
+)
+
+NAMED_PARTS = ("stencil", "streaming", "collision", "optimize")  # what a variant's name says
+MOST_GPU_THREADS = 1024
+
+BUILD = "{{ python }} -m scalesweep.tasks.lbm.build"
+BUILDS = {
+    "rule": {"command": BUILD + " rule {{ stencil }} {{ collision }} --out {{ build_dir }}"},
+    "kernels": {
+        "command": BUILD
+        + " kernels {{ stencil }}_{{ streaming }}_{{ collision }}{{ '' if optimize else '_noopt' }}"
+        " --precision {{ precision }} --target {{ target }} --arch={{ cpu_arch if target == 'cpu' else gpu_arch }}"
+        " --rule {{ build.rule }} --out {{ build_dir }}"
+    },
+}
+COMMAND = (
+    "{{ python }} -m scalesweep.tasks.lbm.program {{ build.kernels }}/" + variant.LIBRARY_FILE
+    + " --domain {{ domain }} --blocks {{ blocks }} --threads {{ threads }} --scenario {{ scenario }}"
+    " --kernel {{ kernel }} --omega {{ omega }} --steps {{ steps }} --warmup {{ warmup }}"
+    " {% if overlap %}--overlap{% endif %} {% if target != 'cpu' %}--gpu-block {{ gpu_block }}{% endif %}"
+    " {% if target != 'cpu' and gpu_aware_mpi %}--gpu-aware-mpi{% endif %}"
+)  # fmt: skip
+SKIPS = [
+    {
+        "when": f"stencil == 'd3q15' and collision in {list(variant.CUMULANTS)}",
+        "reason": variant.NO_D3Q15_CUMULANT,
+    },
+    {"when": "target != 'cpu' and not gpus", "reason": "a GPU target needs `gpus` in [scaling]"},
+]
+
+
+def suite(campaign: Campaign, site: Site) -> Campaign:
+    uses_gpus = campaign.scaling is not None and bool(campaign.scaling.gpus)
+    campaign = _with_one_gpu_block(campaign)
+    sweep = read_options(campaign, _options(site, uses_gpus))
+    return with_defaults(
+        campaign,
+        sweep=sweep | _parts_of_variants(campaign, sweep),
+        scaling=_scaling(campaign, uses_gpus),
+        skip=SKIPS,
+        build=BUILDS,
+        run={"command": COMMAND, "parser": "lbm", "own_mpi": True},
+    )
+
+
+def _options(site: Site, uses_gpus: bool) -> dict[str, Option]:
+    default = Variant()
+    return {
+        "variant": Option(lambda name: parse_variant(text(name)).name),
+        "stencil": Option(one_of(*variant.STENCILS), default.stencil),
+        "streaming": Option(one_of(*variant.STREAMING_PATTERNS), default.streaming),
+        "collision": Option(one_of(*variant.COLLISIONS), default.collision),
+        "optimize": Option(boolean, default.optimize),
+        "precision": Option(one_of(*variant.PRECISIONS), default.precision),
+        "scenario": Option(one_of(*variant.SCENARIOS), "periodic"),
+        "kernel": Option(one_of(*variant.KERNELS), "stream-collide"),
+        "omega": Option(_relaxation_rate, 1.8),
+        "steps": Option(whole_number(), 100),
+        "warmup": Option(whole_number(0), 6),
+        "overlap": Option(boolean, False),
+        "gpu_block": Option(_gpu_block, "128x1x1"),
+        **_machine_options(site, "cuda" if uses_gpus else "cpu"),
+    }
+
+
+def _machine_options(site: Site, target: str) -> dict[str, Option]:
+    """The options that describe the compute nodes, whose defaults a site may set."""
+    options = {
+        "target": Option(one_of(*variant.TARGETS), target),
+        "cpu_arch": Option(_architecture, "native"),
+        "gpu_arch": Option(_architecture, "default"),
+        "gpu_aware_mpi": Option(boolean, False),
+    }
+    for name, option in options.items():
+        variable = "gpu_target" if name == "target" else name
+        if variable not in site.vars or (name == "target" and target == "cpu"):
+            continue
+        try:
+            options[name] = Option(option.convert, option.convert(site.vars[variable]))
+        except InputError as error:
+            raise InputError(
+                error.cause, file=f"site {site.name}", key=f"vars.{variable}", fix=error.fix
+            ) from None
+    return options
+
+
+def _parts_of_variants(campaign: Campaign, sweep: dict[str, Any]) -> dict[str, str]:
+    variants = {name: parse_variant(name, key="sweep.variant") for name in values_of(sweep, "variant")}
+    if not variants:
+        return {}
+    if doubled := [part for part in NAMED_PARTS if part in names_in(campaign.sweep)]:
+        raise InputError(
+            "`variant` sets this too", key=f"sweep.{doubled[0]}", fix="Give only one of the two."
+        )
+    return {
+        part: lookup("variant", {n: getattr(v, part) for n, v in variants.items()}) for part in NAMED_PARTS
+    }
+
+
+def _scaling(campaign: Campaign, uses_gpus: bool) -> dict[str, Any]:
+    domain = [256 if uses_gpus else 128] * 3  # far larger than any cache
+    if campaign.scaling is None:
+        return {"domain": domain, "ranks": 1}
+    if len(campaign.scaling.domain or domain) != 3:
+        raise InputError(
+            "the lbm suite needs three dimensions", key="scaling.domain", fix="Write, say, [128, 128, 128]."
+        )
+    return {"domain": domain}
+
+
+def _with_one_gpu_block(campaign: Campaign) -> Campaign:
+    """`gpu_block = [128, 1, 1]` means one block, though any other list is an axis."""
+    sizes = campaign.sweep.get("gpu_block")
+    is_triple = isinstance(sizes, list) and [type(size) for size in sizes] == [int] * 3
+    if not is_triple or prod(sizes or ()) > MOST_GPU_THREADS:
+        return campaign
+    return campaign.model_copy(
+        update={"sweep": campaign.sweep | {"gpu_block": "x".join(map(str, sizes or ()))}}
+    )
+
+
+def _gpu_block(value: Any) -> str:
+    parts = value if isinstance(value, list) else re.split("[xX×,]", str(value))
+    sizes = [whole_number()(part) for part in parts]
+    x, y, z = [*sizes, 1, 1, 1][:3]
+    if not 1 <= len(sizes) <= 3 or x * y * z > MOST_GPU_THREADS or z > 64:
+        raise InputError(
+            f"no GPU can launch blocks of {value}",
+            fix=f'Give up to three sizes, such as "128x1x1", with at most {MOST_GPU_THREADS} threads and 64 along z.',
+        )
+    return f"{x}x{y}x{z}"
+
+
+def _relaxation_rate(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 < value < 2:
+        raise InputError(f"{value!r} is not a relaxation rate", fix="Give a number above 0 and below 2.")
+    return float(value)
+
+
+def _architecture(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z][\w.:+-]*", value):
+        raise InputError(
+            f"{value!r} does not name an architecture", fix="Use the compiler's name: znver3, sm_80, gfx90a."
+        )
+    return value.lower()

@@ -1,0 +1,1 @@
+"""References, drivers and GPU doubles for the tests of the lbm suite."""

@@ -1,0 +1,1 @@
+// The compiler includes shim.h, which stands in for this header.
