@@ -17,15 +17,12 @@ from scalesweep.model.work import PlannedRun
 
 @dataclass(eq=False)
 class Case:
-    runs: list[PlannedRun]  # by repeat
+    params: dict[str, Any]
     count: int
+    runs: list[PlannedRun]  # by repeat, less those that were ruled out
     started: int = 0
     values: list[float] = field(default_factory=list)  # the headline metric of its ok runs
     times: list[float] = field(default_factory=list)  # the same, in proportion to a run's duration
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return self.runs[0].params
 
     @property
     def time(self) -> float:

@@ -87,6 +87,6 @@ def _series(plan: PlanData) -> list[list[Case]]:
     series: defaultdict[str, list[Case]] = defaultdict(list)
     for runs in runs_of.values():
         params = runs[0].params
-        case = Case(runs, params[plan.count] if plan.count else 1)
+        case = Case(params, params[plan.count] if plan.count else 1, runs)
         series[repr([params.get(name) for name in others])].append(case)
     return list(series.values())

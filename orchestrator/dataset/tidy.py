@@ -104,7 +104,7 @@ def _cases(plan: PlanData) -> tuple[list[dict[str, Any]], list[int], list[int]]:
 def _axes(plan: PlanData, cases: list[dict[str, Any]], names: Names) -> list[Dimension]:
     dimensions = []
     for axis in plan.axes:
-        values = [case.get(axis.name) for case in cases]
+        values: list[Any] = [case.get(axis.name) for case in cases]
         labels = sorted({*axis.labels, *values} - {None}) if axis.name == plan.count else axis.labels
         dimensions.append(Dimension.of(names.claim(axis.name, "param_"), values, labels))
     return dimensions
