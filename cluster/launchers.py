@@ -11,8 +11,8 @@ from scalesweep.cluster.programs import (
     find_launcher,
     find_program,
     launcher_family,
-    library_launcher,
     wheel_launcher,
+    with_library,
 )
 from scalesweep.model.errors import InputError, ScalesweepError
 from scalesweep.model.site import Site
@@ -49,6 +49,8 @@ def expand(
     """
     if LAUNCHER not in command:
         return list(command)
+    if program and site.libmpi and _runs_mpi4py(work, program):
+        program = with_library(program, site.libmpi)
     at = command.index(LAUNCHER)
     launcher = _launcher(work, site, program)
     started = [*site.wrapper, *expand(command[at + 1 :], work, site, program, step)]
@@ -124,8 +126,6 @@ def _launcher(work: Work, site: Site, program: Program | None) -> str | None:
         found = find_launcher(name, program.paths)
     elif _uses_wheel(work, site, program):
         found = wheel_launcher()
-    elif site.libmpi and _runs_mpi4py(work, program):
-        found = library_launcher(site.libmpi, program.paths)
     else:
         found = program.launcher
     if found is None and site.scheduler == "slurm":

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
@@ -57,12 +57,29 @@ def find_program(word: str, setup_lines: Sequence[str], cwd: str | os.PathLike[s
     return _inspect(path, os.stat(path).st_mtime_ns, paths)
 
 
-def library_launcher(libmpi: str, paths: SearchPaths) -> str | None:
-    """The launcher that belongs to an MPI library, given by its path or its file name."""
+def with_library(program: Program, libmpi: str) -> Program:
+    """`program` as it is when its mpi4py loads `libmpi`, a path or a file name."""
+    paths = program.paths
     folders = filter(None, paths.libraries.split(os.pathsep))
     places = [libmpi] if os.sep in libmpi else [os.path.join(folder, libmpi) for folder in folders]
     file = next(filter(os.path.exists, places), None)
-    return _own_launcher(file, _library_kind(file), paths) if file else _first_launcher(paths)
+    library = _library_kind(file or libmpi)
+    launcher = _own_launcher(file, library, paths) if file else _first_launcher(paths)
+    return replace(program, library=library, launcher=launcher)
+
+
+def installed_mpi(setup_lines: Sequence[str]) -> tuple[Family | None, str | None]:
+    """The family and the library of the first MPI on PATH, the wheel aside."""
+    paths = search_paths(setup_lines)
+    if (launcher := _first_launcher(paths)) is None:
+        return None, None
+    prefix = Path(launcher).resolve().parents[1]
+    folders = ("lib", "lib64", "lib/release", "lib/*-linux-gnu")
+    family = launcher_family(launcher, paths)
+    files = (
+        str(file) for folder in folders for file in sorted(prefix.glob(f"{folder}/libmpi*.so.[0-9][0-9]"))
+    )
+    return family, next((file for file in files if _library_kind(file) == family), None)
 
 
 def find_launcher(name: str, paths: SearchPaths) -> str | None:
@@ -161,7 +178,7 @@ def _library_kind(file: str) -> Library:
         return "openmpi"
     if any((prefix / "bin/impi_info").exists() for prefix in real.parents[:3]):
         return "intel"
-    return "mpich" if re.match(r"libmpich|libmpi\.so\.12", real.name) else "unknown"
+    return "mpich" if re.match(r"libmpi(ch)?\.so\.12", real.name) else "unknown"
 
 
 def _own_launcher(file: str, library: Library, paths: SearchPaths) -> str | None:

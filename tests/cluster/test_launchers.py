@@ -10,7 +10,7 @@ import pytest
 
 from scalesweep.cluster.directives import job_directives
 from scalesweep.cluster.launchers import Program, environment, expand, find_program, program_word
-from scalesweep.cluster.programs import wheel_launcher
+from scalesweep.cluster.programs import installed_mpi, wheel_launcher
 from scalesweep.model.errors import InputError, ScalesweepError
 from scalesweep.model.site import Site
 from scalesweep.model.work import LAUNCHER, PYTHON, Shape, Work
@@ -98,11 +98,13 @@ def test_our_program_needs_no_mpi_on_the_path(monkeypatch):
     assert launch(mpi_work(sys.executable, "-c", SIZE_IN_PYTHON, own_mpi=True), site).split() == ["2", "2"]
 
 
-def test_our_program_uses_the_library_that_the_site_names(programs):
-    linked = subprocess.run(["ldd", programs["openmpi"]], capture_output=True, text=True).stdout
-    libmpi = next(line.split()[2] for line in linked.splitlines() if "libmpi.so" in line)
+@pytest.mark.parametrize("scheduler", ["local", "slurm"])
+def test_our_program_uses_the_library_that_the_site_names(request, scheduler):
+    require("mpiexec.openmpi")
+    _, libmpi = installed_mpi([])
     code = "from mpi4py import MPI; assert MPI.get_vendor()[0] == 'Open MPI'; " + SIZE_IN_PYTHON
-    site = Site(oversubscribe=True, libmpi=libmpi)
+    site = request.getfixturevalue("slurm").site() if scheduler == "slurm" else ROOMY
+    site = site.model_copy(update={"libmpi": libmpi})
     assert launch(mpi_work(sys.executable, "-c", code, own_mpi=True), site).split() == ["2", "2"]
 
 
