@@ -91,7 +91,8 @@ class Settings(BaseModel):
     def _explain(cls, error: ValidationError, settings: dict[str, Any]) -> InputError:
         # A newer format explains all else, and a mistyped key explains a missing one.
         faults = sorted(
-            error.errors(), key=lambda fault: (fault["loc"] != ("format",), fault["type"] != "extra_forbidden")
+            error.errors(),
+            key=lambda fault: (fault["loc"] != ("format",), fault["type"] != "extra_forbidden"),
         )
         # A union reports one fault for each of its members: the one that got furthest says most.
         rivals = [fault for fault in faults if fault["loc"][:1] == faults[0]["loc"][:1]]

@@ -57,7 +57,7 @@ class Scaling(Settings):
     """
 
     kind: Annotated[Literal["strong", "weak"], AnyCase] = "strong"
-    domain: list[Positive] | None = None
+    domain: list[Positive | str] | None = None
     dims: Annotated[Positive, Field(le=3)] | None = None
     uneven: bool = False
     nodes: Count | None = None
@@ -74,7 +74,9 @@ class Scaling(Settings):
     @field_validator("domain", mode="before")
     @classmethod
     def _domain_as_text(cls, domain: Any) -> Any:
-        return re.split(r"\s*[xX×]\s*", domain) if isinstance(domain, str) else domain
+        if isinstance(domain, str) and re.fullmatch(r"\d{1,18}(\s*[xX×]\s*\d{1,18})*", domain):
+            return [int(cells) for cells in re.findall(r"\d+", domain)]
+        return domain
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

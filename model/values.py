@@ -16,6 +16,21 @@ MAX_ITEMS = 1_000_000
 _RESERVED = re.compile("[\0\ue000-\ue00f\ud800-\udfff]")
 
 
+class LimitError(InputError):
+    """Input past one of the stated limits."""
+
+
+def as_text(value: Any) -> str:
+    """A value as a program sees it: true and false in lower case, lists and tables as JSON."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return str(value)
+
+
 def check_text(text: str, key: str = "") -> str:
     """The text, unless it holds a character that cannot be passed on."""
     if found := _RESERVED.search(text):
@@ -26,7 +41,9 @@ def check_text(text: str, key: str = "") -> str:
 def plain(value: Any, *path: int | str) -> Any:
     """A value with lists for tuples, ranges and arrays, and text for paths and dates."""
     if len(path) > MAX_NESTING:
-        raise InputError(f"is nested more than {MAX_NESTING} deep", key=join_key(*path[:3]), fix="Flatten it.")
+        raise InputError(
+            f"is nested more than {MAX_NESTING} deep", key=join_key(*path[:3]), fix="Flatten it."
+        )
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     elif isinstance(value, datetime.date | datetime.time):

@@ -116,7 +116,9 @@ def _override(table: dict[str, Any], override: str) -> None:
     for part in path[:-1]:
         table = table.setdefault(part, {})
         if not isinstance(table, dict):
-            raise InputError(f"`{part}` is not a table", key=f"--set {key}", fix=f"Set the whole of `{part}`.")
+            raise InputError(
+                f"`{part}` is not a table", key=f"--set {key}", fix=f"Set the whole of `{part}`."
+            )
     table[path[-1]] = _replacement(path, table.get(path[-1]), text)
 
 

@@ -1,0 +1,126 @@
+"""Builds, planned when a template first names them, and once for each distinct content."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from scalesweep.model.campaign import SHAPE_KEYS, Build, Campaign
+from scalesweep.model.errors import InputError
+from scalesweep.model.sandbox import Namespace
+from scalesweep.model.templates import Template, has_tags
+from scalesweep.model.values import MAX_NESTING, LimitError, join_key
+from scalesweep.model.work import OUT_DIR, PlannedBuild, Shape
+from scalesweep.planning.compiler import Compiler
+from scalesweep.planning.ids import work_digest
+from scalesweep.planning.scope import Memo, TracedScope
+from scalesweep.planning.shape import Placed, Placer, whole_number
+from scalesweep.planning.work import TimeLimit, WorkTemplate, compile_commands
+
+DEFAULT_TIME_LIMIT = "00:30:00"
+
+
+class _BuildTemplate:
+    def __init__(self, name: str, spec: Build, setup: list[str], compiler: Compiler, placer: Placer) -> None:
+        self._name, self._compiler, self._placer = name, compiler, placer
+        self.key = key = join_key("build", name)
+        commands = compile_commands(spec.command, f"{key}.command")
+        if not commands:
+            raise InputError("is empty", key=f"{key}.command", fix="Give at least one command.")
+        self._names_launcher = any(command.names_launcher for command in commands)
+        self._work = WorkTemplate(spec, key, commands, len(commands) - 1, spec.inputs, setup, compiler)
+        self._limit = TimeLimit(spec.time_limit or DEFAULT_TIME_LIMIT, f"{key}.time_limit", compiler)
+        self._sources = [compiler.template(glob, f"{key}.sources") for glob in spec.sources]
+        sizes = {size: str(getattr(spec, size)) for size in SHAPE_KEYS if getattr(spec, size) is not None}
+        self._shape: dict[str, Template] = {
+            size: compiler.template(text if has_tags(text) else f"{{{{ {text} }}}}", f"{key}.{size}")
+            for size, text in sizes.items()
+        }
+        if self._names_launcher and not self._shape:
+            raise InputError("uses `launcher`, but has no shape", key=key, fix="Give it `ranks`.")
+
+    def render(self, case: TracedScope) -> PlannedBuild:
+        given = {
+            size: whole_number(template.value(case), template.key, least=0 if size == "gpus" else 1)
+            for size, template in self._shape.items()
+        }
+        scope = case.fresh(**given, site=self._placer.namespace())
+        time_limit = self._limit.seconds(scope)
+        placed = self._place(given, scope, time_limit) if given else Placed(Shape(), ())
+        scope.variables["site"] = self._placer.namespace(placed.tiers)
+        is_mpi = placed.shape.ranks > 1 and not self._names_launcher
+        sources = tuple(glob.text(scope) for glob in self._sources)
+        work, inputs = self._work.render(scope, placed, is_mpi, time_limit=time_limit, exclusive=False)
+        case.read.update(scope.read - given.keys())
+        build_id = work_digest([self._name, work.setup], work, inputs, self._compiler.directory)
+        return PlannedBuild(build_id, self._name, work, sources, is_job=bool(given))
+
+    def _place(self, given: dict[str, int], scope: TracedScope, time_limit: float) -> Placed:
+        scope.read.update(self._placer.names - {*SHAPE_KEYS, "site"})
+        placed = self._placer.place(given, scope.variables | {"time_limit": time_limit})
+        if placed.misfit:
+            raise InputError(f"cannot run: {placed.misfit}", key=self.key, fix="Change its shape.")
+        self._placer.check_width(placed, self.key)
+        return placed
+
+
+class Builds:
+    def __init__(self, campaign: Campaign, compiler: Compiler, placer: Placer) -> None:
+        self.planned: dict[str, PlannedBuild] = {}  # each after those that it needs
+        self._templates = {
+            name: _BuildTemplate(name, spec, campaign.setup, compiler, placer)
+            for name, spec in campaign.build.items()
+        }
+        self._ids = {name: Memo(partial(self._plan, name)) for name in self._templates}
+        self._pending: list[str] = []
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._templates)
+
+    def namespace(self, scope: TracedScope) -> Namespace:
+        """What templates know as `build`."""
+        return Namespace("build", _Folders(self, scope))
+
+    def folder(self, name: str, scope: TracedScope) -> str:
+        if name in self._pending:
+            cycle = " -> ".join([*self._pending[self._pending.index(name) :], name])
+            raise InputError(
+                f"depends on itself: {cycle}",
+                key=join_key("build", name),
+                fix="Its own folder is `build_dir`.",
+            )
+        if len(self._pending) >= MAX_NESTING // 2:
+            raise LimitError(
+                f"is in a chain of more than {MAX_NESTING // 2} builds", key=join_key("build", name)
+            )
+        self._pending.append(name)
+        try:
+            build_id = self._ids[name](scope)
+        finally:
+            self._pending.pop()
+        scope.builds.add(build_id)
+        return f"{OUT_DIR}/builds/{build_id}"
+
+    def _plan(self, name: str, scope: TracedScope) -> str:
+        build = self._templates[name].render(scope)
+        known = self.planned.setdefault(build.id, build)
+        if build.work.time_limit > known.work.time_limit:  # the limit is no part of the id
+            self.planned[build.id] = build
+        return build.id
+
+
+class _Folders(Mapping[str, Any]):
+    def __init__(self, builds: Builds, scope: TracedScope) -> None:
+        self._builds, self._scope = builds, scope
+
+    def __getitem__(self, name: str) -> str:
+        return self._builds.folder(name, self._scope)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._builds.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._builds.names)
+
+    def __len__(self) -> int:
+        return len(self._builds.names)

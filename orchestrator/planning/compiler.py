@@ -1,0 +1,49 @@
+"""What the parts of one plan share while their templates are compiled and rendered."""
+
+import os
+from pathlib import Path
+
+from scalesweep.model.templates import Template
+from scalesweep.model.text_files import MEBIBYTE
+from scalesweep.model.values import LimitError
+from scalesweep.model.work import CAMPAIGN_DIR, HEAD_NODE, LAUNCHER, OUT_DIR, OWN_DIR, PYTHON
+from scalesweep.planning.limits import MAX_PLAN_TEXT
+from scalesweep.planning.sweep import Sweep
+
+_PLACES = (CAMPAIGN_DIR, OUT_DIR, OWN_DIR, PYTHON)
+
+
+class Compiler:
+    def __init__(self, sweep: Sweep, directory: Path) -> None:
+        self.sweep, self.directory = sweep, str(directory)
+        self.external: dict[str, str] = {}  # path -> key, of sources that only the cluster may have
+        self._characters = 0
+
+    def template(self, source: str, key: str, *, is_file: bool = False) -> Template:
+        """A template that uses none but the campaign's names."""
+        template = Template(source, key, is_file=is_file)
+        self.sweep.check_names(template)
+        return template
+
+    def count_text(self, characters: int, key: str) -> None:
+        self._characters += characters
+        if self._characters > MAX_PLAN_TEXT:
+            raise LimitError(
+                f"the plan's commands and inputs come to more than {MAX_PLAN_TEXT // MEBIBYTE} MiB",
+                key=key,
+                fix="Keep what does not vary in a file of its own, and `link` it.",
+            )
+
+    def anchored(self, path: str) -> str:
+        """A path as the plan holds it: if it is relative, then to the campaign's folder."""
+        path = os.path.expanduser(path) if path.startswith("~/") else path
+        if path.startswith(("/", *_PLACES)):
+            return path
+        while path.startswith("./"):
+            path = path[2:].lstrip("/")
+        return CAMPAIGN_DIR if path in ("", ".") else f"{CAMPAIGN_DIR}/{path}"
+
+    def on_disk(self, path: str) -> str | None:
+        """Where an anchored path is now, or None if it depends on the results folder or the job."""
+        path = path.replace(CAMPAIGN_DIR, self.directory)
+        return None if any(marker in path for marker in (*_PLACES, HEAD_NODE, LAUNCHER)) else path

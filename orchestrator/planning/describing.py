@@ -1,0 +1,143 @@
+"""A plan for people to read: as text, and as HTML in a notebook."""
+
+import html
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from typing import Any, TypeVar
+
+from scalesweep.model.durations import slurm_time
+from scalesweep.model.values import as_text as value_text
+from scalesweep.model.work import PlannedBuild, PlannedRun, SkippedCase
+from scalesweep.planning.planned import Plan
+
+T = TypeVar("T")
+Out = str | PathLike[str] | None
+
+CASES_SHOWN = 60
+OTHERS_SHOWN = 12
+
+
+def totals(plan: Plan) -> str:
+    cases = len(plan.runs) // plan.repeats
+    parts = [
+        f"{'up to ' if plan.adaptivity else ''}{_counted(len(plan.runs), 'run')} "
+        f"({_counted(cases, 'case')} × {_counted(plan.repeats, 'repeat')})"
+    ]
+    parts += [_counted(len(plan.builds), "build")] if plan.builds else []
+    parts += [f"{_counted(len(plan.skipped), 'case')} skipped"] if plan.skipped else []
+    return ", ".join([*parts, f"at most {_hours(plan.worst_case_hours)} {plan.unit}"])
+
+
+def as_text(plan: Plan, out: Out = None) -> str:
+    sections = [
+        [_title(plan)],
+        _listing("Builds", list(plan.builds.values()), OTHERS_SHOWN, plan, out),
+        _listing("Cases", _first_repeats(plan), CASES_SHOWN, plan, out),
+        ["Skipped", *(f"  {line}" for line in _skipped(plan))] if plan.skipped else [],
+        [f"Note: {note}" for note in _notes(plan)],
+        [f"Total: {totals(plan)}.", *_caveats(plan)],
+    ]
+    return "\n\n".join("\n".join(map(_printable, lines)) for lines in sections if lines)
+
+
+def as_html(plan: Plan) -> str:
+    def row(tag: str, *cells: str) -> str:
+        return "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
+
+    shown, hidden = _abridged(_first_repeats(plan), OTHERS_SHOWN)
+    rows = [row("td", _label(plan, run.params), _size(run), shlex.join(plan.argv(run))) for run in shown]
+    if hidden:
+        rows.insert(len(shown) // 2, row("td", f"... {hidden:,} more", "", ""))
+    table = "".join(f"<tr>{cells}</tr>" for cells in [row("th", "case", "size", "command"), *rows])
+    remarks = [*_caveats(plan), *(f"Skipped: {line}" for line in _skipped(plan)), *_notes(plan)]
+    items = "".join(f"<li>{html.escape(remark)}</li>" for remark in remarks)
+    heading = f"<b>{html.escape(_title(plan))}</b><br>{html.escape(totals(plan))}"
+    return f"<div><p>{heading}</p><table>{table}</table><ul>{items}</ul></div>"
+
+
+def _title(plan: Plan) -> str:
+    scaling = f": {plan.kind} scaling by {plan.count}" if plan.count else ""
+    return f"Plan of {plan.name} on {plan.site.name}{scaling}"
+
+
+def _first_repeats(plan: Plan) -> Sequence[PlannedRun]:
+    return plan.runs[: len(plan.runs) // plan.repeats]
+
+
+def _abridged(items: Sequence[T], most: int) -> tuple[list[T], int]:
+    if len(items) <= most:
+        return list(items), 0
+    return [*items[: most // 2], *items[-most // 2 :]], len(items) - most
+
+
+def _listing(
+    title: str, items: Sequence[PlannedRun | PlannedBuild], most: int, plan: Plan, out: Out
+) -> list[str]:
+    shown, hidden = _abridged(items, most)
+    lines = [title] if items else []
+    for index, item in enumerate(shown):
+        if hidden and index == most // 2:
+            hint = "; `plan --json` lists every run" if isinstance(item, PlannedRun) else ""
+            lines.append(f"  ... {hidden:,} more{hint}")
+        name = _label(plan, item.params) if isinstance(item, PlannedRun) else f"{item.name} {item.id}"
+        lines.append(f"  {name}  [{_size(item)}]")
+        for command in (*item.work.before, item.work.command, *item.work.after):
+            lines.append(f"      {shlex.join(plan.argv(item, out, command))}")
+    return lines
+
+
+def _label(plan: Plan, params: dict[str, Any]) -> str:
+    return " ".join(f"{axis.name}={value_text(params[axis.name])}" for axis in plan.axes) or plan.name
+
+
+def _size(item: PlannedRun | PlannedBuild) -> str:
+    shape = item.work.shape
+    parts = [_counted(shape.nodes, "node"), _counted(shape.ranks, "rank")]
+    parts += [f"{shape.threads} threads each"] if shape.threads > 1 else []
+    parts += [_counted(shape.gpus, "GPU")] if shape.gpus else []
+    if isinstance(item, PlannedBuild) and not item.is_job:
+        parts = ["on a worker"]
+    return ", ".join([*parts, f"limit {slurm_time(item.work.time_limit)}"])
+
+
+def _skipped(plan: Plan) -> Iterator[str]:
+    groups: dict[str, list[SkippedCase]] = defaultdict(list)
+    for case in plan.skipped:
+        groups[case.reason].append(case)
+    most = 2 * OTHERS_SHOWN
+    for reason, cases in list(groups.items())[:most]:
+        example = _label(plan, cases[0].params)
+        yield (
+            f"{example}: {reason}"
+            if len(cases) == 1
+            else f"{len(cases):,} cases, such as {example}: {reason}"
+        )
+    if len(groups) > most:
+        yield f"... and others, for {len(groups) - most:,} more reasons"
+
+
+def _notes(plan: Plan) -> list[str]:
+    missing = plan.missing_inputs()[:OTHERS_SHOWN]
+    return [*plan.notes, *(f"{path} is not on this machine; `run` will need it." for path in missing)]
+
+
+def _caveats(plan: Plan) -> Iterator[str]:
+    if plan.billed_hours > plan.worst_case_hours:
+        yield f"Jobs hold whole nodes, so up to {_hours(plan.billed_hours)} {plan.unit} may be billed."
+    if plan.adaptivity:
+        yield "The study is adaptive: it runs only those of these that its answer needs."
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.1f}".removesuffix(".0") if hours >= 1 else f"{hours:.2g}"
+
+
+def _printable(line: str) -> str:
+    """A value must not move the terminal's cursor, or pose as a line of ours."""
+    return line if line.isprintable() else "".join(it if it.isprintable() else repr(it)[1:-1] for it in line)

@@ -1,0 +1,24 @@
+"""How large a plan may be. Past these, input is refused before it is expanded."""
+
+from scalesweep.model.text_files import MEBIBYTE
+from scalesweep.model.values import LimitError
+
+MAX_RUNS = 1_000_000  # also the most cases that `where` may choose from
+MAX_AXIS_VALUES = 100_000
+MAX_SWEEP_NAMES = 500
+MAX_AXES = 24  # netCDF allows 32 dimensions, and a parser may add some
+MAX_COUNT = 100_000_000  # nodes, GPUs, ranks or threads
+MAX_DECOMPOSITIONS = 10_000  # of one count
+MAX_DENSE_CELLS = 10_000_000
+MAX_COMMAND_CHARACTERS = 50_000
+MAX_TEMPLATE_BYTES = 8 * MEBIBYTE
+MAX_PLAN_TEXT = 256 * MEBIBYTE  # all rendered inputs and commands together
+
+
+def check_runs(cases: int, repeats: int = 1) -> None:
+    if cases * repeats > MAX_RUNS:
+        size = f"{cases * repeats:,}" if cases * repeats < 10**18 else "over 10^18"
+        raise LimitError(
+            f"the campaign has {size} {'runs' if repeats > 1 else 'cases'}, and the limit is {MAX_RUNS:,}",
+            fix="Use fewer values or repeats, or split it into several campaigns.",
+        )

@@ -1,0 +1,45 @@
+"""What looks like a mistake in a campaign, but may not be one."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from scalesweep.model.campaign import Campaign
+from scalesweep.model.work import LAUNCHER, PlannedBuild, PlannedRun, Work
+from scalesweep.planning.sweep import Sweep
+
+
+def notes_on(
+    campaign: Campaign, sweep: Sweep, runs: Sequence[PlannedRun], builds: dict[str, PlannedBuild]
+) -> Iterator[str]:
+    if not runs:
+        return
+    used = {build.name: build for build in builds.values()}
+    for name in campaign.build:
+        if name not in used and not campaign.suite:
+            yield f"build.{name} will not run, since nothing names {{{{ build.{name} }}}}."
+    if sweep.splitter and (unused := sweep.splitter.unused()):
+        yield f"No case has the ranks for these decompositions: {', '.join(unused[:30])}."
+    for work in (runs[0].work, *(build.work for build in used.values())):
+        for word in _files_left_behind(work, campaign):
+            yield (
+                f"{word} is beside the campaign, but commands run in a folder of their own. "
+                f"If it is to be read, write {{{{ campaign_dir }}}}/{word} or add it to [inputs]."
+            )
+
+
+def _files_left_behind(work: Work, campaign: Campaign) -> list[str]:
+    present = {file.name.split("/")[0] for file in work.inputs}
+    if "." in present:
+        return []
+    arguments = [
+        word
+        for command in (*work.before, work.command, *work.after)
+        for word in command[2 if command[0] == LAUNCHER else 1 :]
+    ]
+    return [
+        word
+        for word in dict.fromkeys(arguments[:200])
+        if not os.path.isabs(word)
+        and os.path.normpath(word).split("/")[0] not in present
+        and os.path.isfile(os.path.join(campaign.directory, word))
+    ]

@@ -1,0 +1,161 @@
+"""How runs' output will be read: metrics, checks and the parser, all checked before anything runs."""
+
+import os
+import posixpath
+import re
+from typing import Any, Literal
+
+from scalesweep.model.campaign import Campaign, Check, Metric
+from scalesweep.model.errors import InputError
+from scalesweep.model.reading import CheckRule, MetricRule, Reading
+from scalesweep.model.templates import Template, shown
+from scalesweep.model.values import LimitError, brief, join_key
+from scalesweep.model.work import OWN_DIR
+from scalesweep.planning.compiler import Compiler
+from scalesweep.planning.names import PER_RUN, RESERVED
+from scalesweep.planning.scope import Memo, TracedScope
+
+MAX_REGEX_CHARACTERS = 10_000
+MAX_REGEX_REPEATS = 100_000  # the `regex` package unrolls counted repeats while it compiles
+
+_TIME_UNIT = re.compile(r"([mµμun]?s(ec(ond)?s?)?|min(utes?)?|h|hours?|days?)(/(step|iter\w*|op))?")
+_RATE_UNIT = re.compile(r".+/(s|sec|second|h|hour|day)|.*(flops?|lups|ups|bps|iops|fps)")
+_RATE_NAME = re.compile(
+    r"(?:^|_)(bandwidth|bw|throughput|rate|speed|\w?flops|\w{0,2}lups|per_(s|sec|second|day))(?:_|$)"
+)
+_TIME_NAME = re.compile(r"(time|latency|duration|elapsed|seconds)(?:_|$)")
+
+
+def obvious_direction(name: str, unit: str) -> Literal["lower", "higher", ""]:
+    """Times are better lower and rates higher. Of anything else we do not know."""
+    unit, name = unit.strip().lower(), name.lower()
+    if _TIME_UNIT.fullmatch(unit):
+        return "lower"
+    if _RATE_UNIT.fullmatch(unit) or _RATE_NAME.search(name):
+        return "higher"
+    return "lower" if _TIME_NAME.search(name) else ""
+
+
+class ReadingTemplate:
+    def __init__(self, campaign: Campaign, compiler: Compiler) -> None:
+        self._campaign, self._compiler = campaign, compiler
+        self._parser = _parser(campaign.run.parser, compiler.directory)
+        self._templates: dict[tuple[str, str], Template] = {}
+        for name in campaign.metrics:
+            self._check_metric_name(name)
+        for index, check in enumerate(campaign.checks):
+            if check.expect is not None:
+                self._check_expectation(check.expect, f"checks[{index}].expect")
+        if campaign.run.parser_file and self._parser is None:
+            raise InputError("there is no parser to read it", key="run.parser_file", fix="Set `parser`.")
+        self.render = Memo(self._render)
+
+    def _check_metric_name(self, name: str) -> None:
+        key = join_key("metrics", name)
+        if name in RESERVED or name in self._compiler.sweep.names:
+            owner = "reserved" if name in RESERVED else "also in [sweep]"
+            raise InputError(f"the name `{name}` is {owner}", key=key, fix="Rename the metric.")
+        if not re.fullmatch(r"\w([\w .+-]{0,98}\w)?", name):
+            raise InputError(
+                "cannot name a variable of the Dataset", key=key, fix="Use letters, digits and _."
+            )
+
+    def _check_expectation(self, source: str, key: str) -> None:
+        expression = Template.expression(source, key)
+        if self._parser is None:  # a parser may report more than it declares
+            params = self._compiler.sweep.names - {*PER_RUN, *self._compiler.sweep.per_run, "site", "env"}
+            expression.check_names({*params, *self._campaign.metrics, "wall_time"})
+
+    def _render(self, scope: TracedScope) -> Reading:
+        campaign, run = self._campaign, self._campaign.run
+        files = [run.parser_file] if isinstance(run.parser_file, str) else run.parser_file
+        return Reading(
+            metrics=tuple(self._metric(name, metric, scope) for name, metric in campaign.metrics.items()),
+            checks=tuple(self._check(index, check, scope) for index, check in enumerate(campaign.checks)),
+            parser=self._parser,
+            parser_files=tuple(self._glob(glob, "run.parser_file", scope) for glob in files),
+            discard=tuple(self._glob(glob, "run.discard", scope) for glob in run.discard),
+        )
+
+    def _metric(self, name: str, metric: Metric, scope: TracedScope) -> MetricRule:
+        key = join_key("metrics", name)
+        return MetricRule(
+            name=name,
+            regex=self._regex(metric.regex, f"{key}.regex", scope),
+            json=metric.json_path and self._template(metric.json_path, f"{key}.json").text(scope),
+            file=self._glob(metric.file, f"{key}.file", scope),
+            skip=metric.skip,
+            reduce=metric.reduce,
+            unit=metric.unit,
+            better=metric.better or obvious_direction(name, metric.unit),
+        )
+
+    def _check(self, index: int, check: Check, scope: TracedScope) -> CheckRule:
+        key = f"checks[{index}]"
+        return CheckRule(
+            require=self._regex(check.require, f"{key}.require", scope),
+            forbid=self._regex(check.forbid, f"{key}.forbid", scope),
+            expect=check.expect and check.expect.strip().removeprefix("{{").removesuffix("}}").strip(),
+            file=self._glob(check.file, f"{key}.file", scope),
+            reason=self._template(check.reason, f"{key}.reason").text(scope),
+        )
+
+    def _template(self, source: str, key: str) -> Template:
+        if (source, key) not in self._templates:
+            self._templates[source, key] = self._compiler.template(source, key)
+        return self._templates[source, key]
+
+    def _glob(self, source: str, key: str, scope: TracedScope) -> str:
+        glob = self._template(source, key).text(scope).removeprefix(f"{OWN_DIR}/")
+        if not glob or glob.startswith("/") or ".." in glob.split("/") or re.search("[\ue000-\ue00f]", glob):
+            raise InputError(
+                f"{brief(source)} is not inside the run's folder", key=key, fix="Give a path relative to it."
+            )
+        return posixpath.normpath(glob)
+
+    def _regex(self, source: str | None, key: str, scope: TracedScope) -> str | None:
+        if source is not None and "{{" in source:
+            source = self._template(source, key).text(scope, lambda value: re.escape(shown(value)))
+        if source is not None:
+            _check_regex(source, key)
+        return source
+
+
+def _check_regex(pattern: str, key: str) -> None:
+    import regex
+
+    if len(pattern) > MAX_REGEX_CHARACTERS or _unrolled(pattern) > MAX_REGEX_REPEATS:
+        raise LimitError("is too large a regex", key=key, fix="Shorten it, or use `+` for counted repeats.")
+    try:
+        regex.compile(pattern)
+    except Exception as error:  # besides its own, the package raises ValueError, KeyError and others
+        raise InputError(f"{brief(pattern)} is not a valid regex: {error}", key=key) from None
+
+
+def _unrolled(pattern: str) -> int:
+    """An upper bound on the pattern's size once `{n}` is written out."""
+    sizes, last = [0], 0
+    for count, token in re.findall(r"\{(\d+)(?:,\d*)?\}|(\\.|.)", pattern, re.S):
+        if count:
+            sizes[-1] += last * (int(count[:12]) - 1)
+        elif token == "(":
+            sizes.append(0)
+        else:
+            last = sizes.pop() if token == ")" and len(sizes) > 1 else 1
+            sizes[-1] += last
+    return sum(sizes)
+
+
+def _parser(spec: Any, directory: str) -> Any:
+    if spec is None:
+        return None
+    from scalesweep.tasks.parsers import get_parser
+
+    if isinstance(spec, str) and spec.rpartition(":")[0].endswith(".py"):
+        spec = os.path.join(directory, os.path.expanduser(spec))
+    try:
+        get_parser(spec)
+    except InputError as error:
+        cause = f"{error.file}: {error.cause}" if error.file else error.cause
+        raise InputError(cause, key="run.parser", fix=error.fix) from None
+    return spec

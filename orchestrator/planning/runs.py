@@ -1,0 +1,94 @@
+"""From cases to their runs."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from scalesweep.model.campaign import Campaign
+from scalesweep.model.errors import InputError
+from scalesweep.model.values import brief
+from scalesweep.model.work import CAMPAIGN_DIR, HEAD_NODE, LAUNCHER, OWN_DIR, PYTHON, PlannedRun
+from scalesweep.planning.builds import Builds
+from scalesweep.planning.cases import params_of
+from scalesweep.planning.commands import CommandTemplate
+from scalesweep.planning.compiler import Compiler
+from scalesweep.planning.ids import run_id, work_digest
+from scalesweep.planning.reading import ReadingTemplate
+from scalesweep.planning.scope import Memo, TracedScope
+from scalesweep.planning.shape import Placer
+from scalesweep.planning.steps import Case
+from scalesweep.planning.work import TimeLimit, WorkTemplate, compile_commands
+
+_MARKERS = {
+    "run_dir": OWN_DIR,
+    "build_dir": OWN_DIR,
+    "campaign_dir": CAMPAIGN_DIR,
+    "python": PYTHON,
+    "head_node": HEAD_NODE,
+    "launcher": LAUNCHER,
+}
+
+
+class RunTemplate:
+    """[run] and all that it draws on, compiled."""
+
+    def __init__(self, campaign: Campaign, compiler: Compiler, placer: Placer) -> None:
+        self._run = run = campaign.run
+        self._compiler, self._placer = compiler, placer
+        if run.command is None:
+            raise InputError("is missing", key="run.command", fix='Add `command = "..."` under [run].')
+        before, after = compile_commands(run.before, "run.before"), compile_commands(run.after, "run.after")
+        commands = [*before, CommandTemplate(run.command, "run.command"), *after]
+        self._work = WorkTemplate(
+            run, "run", commands, len(before), campaign.inputs, campaign.setup, compiler
+        )
+        self._limit = TimeLimit(run.time_limit, "run.time_limit", compiler)
+        untracked = [compiler.template(glob, "run.untracked") for glob in run.untracked]
+        self._untracked = Memo(lambda scope: tuple(glob.text(scope) for glob in untracked))
+        self._reading = ReadingTemplate(campaign, compiler)
+        self.builds = Builds(campaign, compiler, placer)
+        self._derived: dict[str, Callable[[TracedScope], Any]] = {"build": self.builds.namespace}
+        self._derived |= {name: template.value for name, template in compiler.sweep.per_run.items()}
+
+    def runs(self, case: Case, number: int, repeats: int) -> list[PlannedRun]:
+        """The repeats of a case. They share one Work, unless a template reads `repeat`."""
+        placed = case.placed
+        assert placed is not None
+        params, hosts = params_of(case), _hosts(case.values.get("hosts"))
+        variables = case.values | _MARKERS
+        variables["site"] = self._placer.namespace(placed.tiers)
+        runs, varies = [], True
+        for repeat in range(1, repeats + 1):
+            if varies:
+                variables["repeat"] = repeat
+                scope = TracedScope(variables, self._derived)
+                reading = self._reading.render(scope)
+                work, inputs = self._work.render(
+                    scope,
+                    placed,
+                    self._compiler.sweep.is_mpi or bool(hosts),
+                    time_limit=self._limit.seconds(scope),
+                    exclusive=self._run.exclusive,
+                    hosts=hosts,
+                    own_mpi=self._run.own_mpi,
+                    untracked=self._untracked(scope),
+                )
+                digest = work_digest(params, work, inputs, self._compiler.directory)
+                varies = "repeat" in scope.read
+            runs.append(PlannedRun(run_id(digest, repeat), params, repeat, work, reading, number))
+        return runs
+
+
+def _hosts(value: Any) -> tuple[str, ...]:
+    if not value:
+        return ()
+    hosts = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(hosts, list) or not all(
+        isinstance(host, str) and re.fullmatch(r"\w[\w.@-]*(:\d+)?", host) for host in hosts
+    ):
+        raise InputError(
+            f"{brief(value)} is not a list of host names",
+            key="sweep.hosts",
+            fix='Write each value like ["node1", "node2"] or "node1,node2:4".',
+        )
+    return tuple(hosts)

@@ -1,0 +1,156 @@
+"""A campaign's [scaling], [sweep], `where` and [[skip]], read as steps in the order that they need."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from scalesweep.model.campaign import SHAPE_KEYS, Campaign, Scaling
+from scalesweep.model.errors import InputError
+from scalesweep.model.sandbox import Namespace
+from scalesweep.model.templates import Template, has_tags
+from scalesweep.model.values import LimitError, join_key
+from scalesweep.planning.axes import check_storable, form_of, listed
+from scalesweep.planning.decomposition import Splitter
+from scalesweep.planning.limits import MAX_AXES, MAX_SWEEP_NAMES
+from scalesweep.planning.names import PER_RUN, check_variable, unknown_name_fix
+from scalesweep.planning.shape import TIER_VARIABLES, Placer, needs_launcher, whole_number
+from scalesweep.planning.steps import (
+    Decompose,
+    DependentAxis,
+    Derived,
+    FixedAxis,
+    Keep,
+    Place,
+    SkipIf,
+    Step,
+)
+
+
+class Sweep:
+    """The variables of a campaign, and how each gets its values."""
+
+    def __init__(self, campaign: Campaign, placer: Placer) -> None:
+        self.constants: dict[str, Any] = {"site": placer.namespace(), "env": Namespace("env", os.environ)}
+        self.steps: list[Step] = []
+        self.per_run: dict[str, Template] = {}  # derived values that need a run, such as `repeat * 2`
+        self.splitter: Splitter | None = None
+        scaling = campaign.scaling or Scaling()
+        self._read_scaling(scaling, placer)
+        self._read_sweep(campaign.sweep)
+        self.steps += [Keep(campaign.where)] if campaign.where else []
+        self.steps += [SkipIf(index, skip.when, skip.reason) for index, skip in enumerate(campaign.skip)]
+        self.axes = [step for step in self.steps if isinstance(step, FixedAxis | DependentAxis | Decompose)]
+        if len(self.axes) > MAX_AXES:
+            raise LimitError(f"has more than {MAX_AXES} axes", key="sweep", fix="Make some constants.")
+        provided = [name for step in self.steps for name in step.provides if name.isidentifier()]
+        self.names = {*self.constants, *provided, *PER_RUN}
+        for template in (template for step in self.steps for template in step.templates):
+            self.check_names(template)
+        for condition in placer.conditions:
+            condition.check_names(self.names.difference(PER_RUN) | TIER_VARIABLES)
+        self.steps = self._without_per_run(_in_order(self.steps))
+
+    def check_names(self, template: Template) -> None:
+        template.check_names(self.names, partial(unknown_name_fix, known=self.names))
+
+    def _read_scaling(self, scaling: Scaling, placer: Placer) -> None:
+        given = {key: getattr(scaling, key) for key in SHAPE_KEYS if getattr(scaling, key) is not None}
+        if given.get("gpus") == 0:
+            del given["gpus"]
+        self.is_mpi = needs_launcher(given)
+        # What needs no site is settled at once, so that other shape keys can be written in terms of it.
+        if "ranks" not in given and "gpus" in given:
+            given["ranks"] = "gpus or 1"
+        elif "nodes" not in given:
+            given.setdefault("ranks", 1)
+        given = {"gpus": 0, "threads": 1} | given
+        for name, spec in given.items():
+            self._read_shape_key(name, spec)
+        missing = [key for key in SHAPE_KEYS if key not in given]
+        self.steps.append(Place(placer, list(given), missing, [*placer.names - set(SHAPE_KEYS), "hosts"]))
+        splitter = Splitter(scaling)
+        if splitter.dims:
+            self.splitter = splitter
+            self.steps.append(Decompose(splitter, scaling.domain))
+
+    def _read_shape_key(self, name: str, spec: Any) -> None:
+        key = f"scaling.{name}"
+        whole = partial(whole_number, key=key, least=0 if name == "gpus" else 1)
+        if isinstance(spec, list | dict):
+            counts = [whole_number(value, key) for value in listed(spec, key)]
+            self.steps.append(FixedAxis(name, sorted(counts), key))
+        elif isinstance(spec, str):
+            template = Template(spec, key) if has_tags(spec) else Template.expression(spec, key)
+            self.steps.append(Derived(name, template, whole))
+        else:
+            self.constants[name] = whole(spec)
+
+    def _read_sweep(self, sweep: dict[str, Any]) -> None:
+        owners: dict[str, str] = {}
+        for name, spec in sweep.items():
+            key = join_key("sweep", name)
+            for variable in self._read_value(name, spec, key):
+                check_variable(variable, key)
+                if owners.setdefault(variable, key) != key:
+                    raise InputError(
+                        f"`{variable}` is also set by {owners[variable]}", key=key, fix="Rename one."
+                    )
+                if len(owners) > MAX_SWEEP_NAMES:
+                    raise LimitError(f"has more than {MAX_SWEEP_NAMES} names", key="sweep")
+
+    def _read_value(self, name: str, spec: Any, key: str) -> Iterable[str]:
+        form = form_of(spec, key) if isinstance(spec, dict) else None
+        step: Step
+        if form == "each":
+            step = DependentAxis(name, spec["each"], f"{key}.each")
+        elif form != "value" and isinstance(spec, list | dict):
+            step = FixedAxis(name, listed(spec, key), key)
+        elif isinstance(spec, str) and has_tags(spec):
+            step = Derived(name, Template(spec, key))
+        else:
+            self.constants[name] = spec["value"] if form else spec
+            check_storable(self.constants[name], key)
+            return [name]
+        self.steps.append(step)
+        return step.provides
+
+    def _without_per_run(self, steps: list[Step]) -> list[Step]:
+        kept = []
+        for step in steps:
+            late = sorted(name for name in step.needs if name in PER_RUN or name in self.per_run)
+            if not late:
+                kept.append(step)
+            elif isinstance(step, Derived) and step.name not in (*SHAPE_KEYS, "hosts"):
+                self.per_run[step.name] = step.template
+            else:
+                raise InputError(
+                    f"cannot use `{late[0]}`, which is known only once there is a run",
+                    key=step.key,
+                    fix="Use values of the sweep and the shape.",
+                )
+        return kept
+
+
+def _in_order(steps: list[Step]) -> list[Step]:
+    providers = {name: step for step in steps for name in step.provides}
+    sorter = TopologicalSorter(
+        {step: [providers[name] for name in sorted(step.needs) if name in providers] for step in steps}
+    )
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = [step.key for step in reversed(error.args[1])]
+        raise InputError(
+            f"depends on itself: {' -> '.join(cycle)}", key=cycle[0], fix="Give one of these a plain value."
+        ) from None
+    needed = {providers[name] for step in steps for name in step.needs if name in providers}
+    rank = {step: (step.kind, step not in needed, index) for index, step in enumerate(steps)}
+    ordered: list[Step] = []
+    ready: list[Step] = []
+    while sorter.is_active():
+        ready = sorted([*ready, *sorter.get_ready()], key=rank.__getitem__)
+        ordered.append(ready.pop(0))
+        sorter.done(ordered[-1])
+    return ordered

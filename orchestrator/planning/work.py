@@ -1,0 +1,154 @@
+"""From the commands, inputs and environment of [run] or a [build] to the Work of one case."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from scalesweep.model.campaign import Build, Commands, Input, Run
+from scalesweep.model.durations import seconds
+from scalesweep.model.errors import InputError
+from scalesweep.model.templates import shown
+from scalesweep.model.values import join_key
+from scalesweep.model.work import CAMPAIGN_DIR, HEAD_NODE, LAUNCHER, Command, InputFile, Work
+from scalesweep.planning.axes import check_storable
+from scalesweep.planning.commands import CommandTemplate, ShellLine
+from scalesweep.planning.compiler import Compiler
+from scalesweep.planning.inputs import InputTemplate
+from scalesweep.planning.scope import Memo, TracedScope
+from scalesweep.planning.shape import Placed
+
+_LAUNCHERS = ("mpirun", "mpiexec", "srun", "mpiexec.hydra", "mpirun.openmpi", "mpirun.mpich")
+
+
+def compile_commands(commands: Commands, key: str) -> list[CommandTemplate]:
+    if isinstance(commands, str):
+        return [CommandTemplate(commands, key)]
+    return [CommandTemplate(command, f"{key}[{index}]") for index, command in enumerate(commands)]
+
+
+class TimeLimit:
+    def __init__(self, limit: str | float, key: str, compiler: Compiler) -> None:
+        self.template = compiler.template(str(limit), key)
+        self.seconds = Memo(self._seconds)
+
+    def _seconds(self, scope: TracedScope) -> float:
+        try:
+            return seconds(self.template.value(scope))
+        except InputError as error:
+            error.key = error.key or self.template.key
+            raise
+
+
+class WorkTemplate:
+    """`commands` are in the order in which they run; the one at `main` is the Work's `command`."""
+
+    def __init__(
+        self,
+        spec: Run | Build,
+        key: str,
+        commands: list[CommandTemplate],
+        main: int,
+        inputs: dict[str, Input],
+        setup: list[str],
+        compiler: Compiler,
+    ) -> None:
+        self._key, self._commands, self._main, self._compiler = key, commands, main, compiler
+        lines = [ShellLine(line, f"setup[{index}]") for index, line in enumerate(setup)]
+        for template in (template for owner in (*commands, *lines) for template in owner.templates):
+            compiler.sweep.check_names(template)  # type: ignore[attr-defined]
+        self._setup = Memo(lambda scope: tuple(line.render(scope) for line in lines))
+        prefix = "" if isinstance(spec, Run) else f"{key}."
+        self._inputs = [
+            InputTemplate(name, entry, prefix + join_key("inputs", name), compiler)
+            for name, entry in sorted(inputs.items(), key=lambda entry: entry[0] not in (".", "./"))
+        ]
+        check_storable(spec.env, f"{key}.env")
+        self._env = {name: compiler.template(shown(it), f"{key}.env.{name}") for name, it in spec.env.items()}
+        stdin = spec.stdin if isinstance(spec, Run) else None
+        self._stdin = compiler.template(stdin, "run.stdin") if stdin else None
+        self._exists = cache(os.path.exists)
+
+    def render(
+        self, scope: TracedScope, placed: Placed, is_mpi: bool, **settings: Any
+    ) -> tuple[Work, list[str]]:
+        """The work, and the digests of its inputs."""
+        planned = [entry.render(scope) for entry in self._inputs]
+        files = tuple([entry.file for entry in planned])
+        commands = [self._command(index, scope, files, is_mpi) for index in range(len(self._commands))]
+        env = {name: template.text(scope) for name, template in self._env.items()}
+        stdin = self._input_path(self._stdin.text(scope), files) if self._stdin else None
+        setup = self._setup(scope)
+        self._check_markers(env, [*setup, stdin or ""])
+        work = Work(
+            command=commands[self._main],
+            before=tuple(filter(None, commands[: self._main])),
+            after=tuple(filter(None, commands[self._main + 1 :])),
+            setup=setup,
+            env=env,
+            stdin=stdin,
+            inputs=files,
+            shape=placed.shape,
+            tiers=placed.tiers,
+            builds=tuple(sorted(scope.builds)),
+            **settings,
+        )
+        return work, [entry.digest for entry in planned]
+
+    def _command(self, index: int, scope: TracedScope, files: Sequence[InputFile], is_mpi: bool) -> Command:
+        template = self._commands[index]
+        words = template.render(scope)
+        text = "".join(words)
+        self._compiler.count_text(len(text), template.key)
+        if text.count(LAUNCHER) != words.count(LAUNCHER):
+            raise InputError(
+                "`{{ launcher }}` is inside a longer word",
+                key=template.key,
+                fix="""Let it stand alone. For a shell, write `sh -c '"$@" > log' sh {{ launcher }} program`.""",
+            )
+        if words[-1:] == [LAUNCHER] or (not text and index == self._main):
+            raise InputError("names no program", key=template.key, fix="Give the program and its arguments.")
+        if not words:
+            return ()
+        if is_mpi and index == self._main and LAUNCHER not in words and not template.names_launcher:
+            if posixpath.basename(words[0]) in _LAUNCHERS:
+                raise InputError(
+                    f"begins with `{words[0]}`, but the site's launcher is put in front of it",
+                    key=template.key,
+                    fix="Begin with the program. The launcher and its options belong in the site.",
+                )
+            words.insert(0, LAUNCHER)
+        for position in {0, words.index(LAUNCHER) + 1 if LAUNCHER in words else 0}:
+            if "/" in words[position]:
+                words[position] = self._located(words[position], files, may_be_made=index > 0)
+        return tuple(words)
+
+    def _input_path(self, path: str, files: Sequence[InputFile]) -> str:
+        located = self._located(path, files, may_be_made=self._main > 0)
+        on_disk = self._compiler.on_disk(located)
+        if located.startswith(CAMPAIGN_DIR) and on_disk and not self._exists(on_disk):
+            raise InputError(f"{on_disk} does not exist", key="run.stdin", fix="Name an input, or a file.")
+        return located
+
+    def _located(self, path: str, files: Sequence[InputFile], may_be_made: bool) -> str:
+        """A relative path is beside the campaign, unless it will be in the working folder."""
+        anchored = self._compiler.anchored(path)
+        if anchored == path:
+            return path
+        name = posixpath.normpath(path)
+        for file in files:
+            if file.name == name:
+                return path
+            if file.kind in ("copy", "link") and (file.name == "." or name.startswith(f"{file.name}/")):
+                folder = self._compiler.on_disk(file.source)
+                if folder and self._exists(posixpath.join(folder, posixpath.relpath(name, file.name))):
+                    return path
+                may_be_made |= not (folder and self._exists(folder))
+        return path if may_be_made and not self._exists(self._compiler.on_disk(anchored) or "") else anchored
+
+    def _check_markers(self, env: dict[str, str], early: list[str]) -> None:
+        if any(LAUNCHER in text for text in (*env.values(), *early)):
+            raise InputError("`launcher` can be used in commands only", key=self._key)
+        if any(HEAD_NODE in text for text in early):
+            raise InputError("`head_node` can be used in commands and `env` only", key=self._key)
