@@ -57,6 +57,12 @@ def _failure(rule: CheckRule, finding: str) -> ParseError:
     return ParseError(f"{rule.reason} ({finding})" if rule.reason else finding, "invalid")
 
 
+def _multiply(left: Any, right: Any) -> Any:
+    if isinstance(left, Sequence) or isinstance(right, Sequence):
+        raise TypeError("only numbers can be multiplied")
+    return left * right
+
+
 @lru_cache(maxsize=256)
 def _compiled(expression: str) -> tuple[Callable[..., Any], list[str]]:
     """The expression as a function, and the names that it uses."""
@@ -65,6 +71,8 @@ def _compiled(expression: str) -> tuple[Callable[..., Any], list[str]]:
 
     environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
     environment.globals.update({function.__name__: function for function in _FUNCTIONS})
+    environment.intercepted_binops = frozenset({"*", "**"})  # either could fill the memory
+    environment.binop_table.update({"*": _multiply, "**": math.pow})
     source = expression.strip().removeprefix("{{").removesuffix("}}")
     test = environment.compile_expression(source, undefined_to_none=False)
     return test, sorted(meta.find_undeclared_variables(environment.parse("{{ " + source + " }}")))

@@ -24,7 +24,7 @@ def parse(lines: Iterable[str]) -> Iterator[Row]:
                 yield row
             row = {"variant": result[1], **measured(zip(_COLUMNS, result.groups()[1:], strict=True))}
             finished = False
-        elif residual := _RESIDUAL.match(line):
+        elif residual := _RESIDUAL.match(line[:200]):
             if residual[2] == "FAILED":
                 raise failed("HPL", line)
             if row:

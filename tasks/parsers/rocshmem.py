@@ -10,7 +10,7 @@ from scalesweep.tasks.parsers.numbers import is_not_finite, is_number, measured,
 from scalesweep.tasks.parsers.verdicts import cut_off, failed, not_found, quoted
 
 _FAILURE = r"[Dd]ata validation error|Value \d+, Expected \d+"
-_BANNER = re.compile(r"(?:\*\*\*|###) Creating Test:\s*(.*?)(?:\s+B=.*|\s*(?:\*\*\*|###).*)?")
+_BANNER = re.compile(r"(?:\*\*\*|###) Creating Test:\s*(.*?)(?:\s+B=.*|\s*[*#].*)?")
 _SIZE = re.compile(r"#+ Message Size (\d+) #+")
 _HEADING = re.compile(r"# of timed Msgs|[A-Z][A-Za-z ]{0,40}\([^()]{1,20}\)")
 _COLUMNS = {
