@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from scalesweep.analysis import cases, scaling, summary
+from scalesweep.analysis import anomalies, cases, fits, scaling, summary
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,4 +32,8 @@ class ScalingAccessor:
     cost = _method(scaling.cost)
     best = _method(scaling.best)
     limit = _method(scaling.limit)
+    fit = _method(fits.fit)
+    predict = _method(fits.predict)
+    outliers = _method(anomalies.outliers)
+    slow_nodes = _method(anomalies.slow_nodes)
     summary = _method(summary.summary_text)

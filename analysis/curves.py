@@ -8,12 +8,12 @@ import xarray as xr
 
 from scalesweep.analysis.cases import ESTIMATE, Cases
 from scalesweep.analysis.intervals import ratio_interval
-from scalesweep.analysis.layout import count_of, is_weak
+from scalesweep.analysis.layout import SECONDS, count_of, is_weak, key_called
 from scalesweep.analysis.tidy import first_rows, group_codes, match_rows, run_rows
+from scalesweep.analysis.wording import case_names, varying
 from scalesweep.model.errors import InputError
 
 THRESHOLD = 0.7  # the efficiency that counts as still scaling
-_TRANSFER_KEYS = {"size", "src", "dst"}
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,27 @@ class Curves:
     def has_decompositions(self) -> bool:
         return "decomposition" in self.cases.labels
 
+    @property
+    def series_labels(self) -> pd.DataFrame:
+        """A row for each curve."""
+        return self.labels[self.series].iloc[first_rows(self.points["curve"].to_numpy())]
+
+    def names(self) -> list[str]:
+        return case_names(varying(self.series_labels))
+
     def each(self) -> list[pd.DataFrame]:
         return [points for _, points in self.points.groupby("curve")]
 
 
+def check_threshold(threshold: float) -> None:
+    if not 0 < threshold <= 1:
+        raise InputError(f"{threshold} is not between 0 and 1", key="threshold", fix="Write 0.7 or 70%.")
+
+
 def scales(ds: xr.Dataset, cases: Cases) -> bool:
     """Whether a speed-up means anything here. A table of transfers does not get faster with more ranks."""
-    count = count_of(ds)
-    return count in cases.labels and len(cases) > 0 and not _TRANSFER_KEYS & set(cases.keys)
+    transfers = any(key_called(name, cases.keys) for name in ("size", "src"))
+    return count_of(ds) in cases.labels and len(cases) > 0 and not transfers
 
 
 def curves_of(ds: xr.Dataset, cases: Cases, baseline: int | None = None) -> Curves:
@@ -61,7 +74,7 @@ def curves_of(ds: xr.Dataset, cases: Cases, baseline: int | None = None) -> Curv
     points["decomposition"] = labels.get("decomposition", "")
     points["ties"] = _ties(cases, ranking, best)
     points["cost"] = _cost_per_run(ds, cases, labels, points)
-    _add_speedups(points, cases, _baselines(points, count, baseline), is_weak(ds))
+    _add_speedups(points, cases, _baselines(points, count, baseline))
     return Curves(cases, count, is_weak(ds), series, labels[[count, *series]], points, ranking)
 
 
@@ -109,7 +122,7 @@ def cost_unit(ds: xr.Dataset) -> str:
 
 def _cost_per_run(ds: xr.Dataset, cases: Cases, labels: pd.DataFrame, points: pd.DataFrame) -> pd.Series:
     if "cost" not in ds:
-        seconds = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "min": 60.0, "h": 3600.0}.get(cases.metric.unit, np.nan)
+        seconds = SECONDS.get(cases.metric.unit, np.nan)
         return points["count"] * points["median"] * seconds / 3600
     runs = run_rows(ds)
     runs = runs[runs["status"] == "ok"]
@@ -135,7 +148,7 @@ def _baselines(points: pd.DataFrame, count: str, baseline: int | None) -> np.nda
     return positions[curve]
 
 
-def _add_speedups(points: pd.DataFrame, cases: Cases, base: np.ndarray, weak: bool) -> None:
+def _add_speedups(points: pd.DataFrame, cases: Cases, base: np.ndarray) -> None:
     reference = points.reindex(base).reset_index(drop=True)
     case = points["case"].to_numpy()
     speedup = np.where(base[:, None] < 0, np.nan, _gain(cases, case, case[base]))
@@ -149,6 +162,5 @@ def _add_speedups(points: pd.DataFrame, cases: Cases, base: np.ndarray, weak: bo
     points[["efficiency", "efficiency_low", "efficiency_high"]] = efficiency
     points["scaled_speedup"] = scaled
     with np.errstate(divide="ignore", invalid="ignore"):
-        # Karp and Flatt invert Amdahl's law; for a growing problem the law to invert is Gustafson's.
-        serial = (growth - scaled) / (growth - 1) if weak else (growth / scaled - 1) / (growth - 1)
+        serial = (growth / scaled - 1) / (growth - 1)
     points["serial_fraction"] = np.where(growth > 1, serial, np.nan)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,10 @@ from scalesweep.model.errors import InputError, did_you_mean
 FORMAT_VERSION = 1
 COUNTS = ("gpus", "ranks", "nodes", "threads")
 RUN_FACTS = ("status", "reason", "run_id", "node_list", "stderr_tail", "cost")
-SAMPLE_KEYS = ("sample", "iteration")  # keys that repeat a measurement inside one run
+SAMPLE_KEYS = ("sample", "reported_sample", "iteration")  # keys that repeat a measurement inside one run
+
+ROOFLINE = ("mlups", "flops_per_cell", "bytes_per_cell", "bandwidth_limit")
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 
 _PER_WORKER = re.compile(r"(per[_ ]|/ ?)(rank|process|proc|gpu|node|core|thread)\b|^star", re.IGNORECASE)
 _STEP_RATE = re.compile(r"(?<!atom.)(steps?|iterations?|iters?|ns|tau)(_per_| per |/)(s|day)", re.IGNORECASE)
@@ -52,6 +56,11 @@ def keys_of(ds: xr.Dataset) -> list[str]:
     return [name for name in json.loads(ds.attrs.get("keys", "[]")) if name in ds.variables]
 
 
+def key_called(name: str, keys: Iterable[str]) -> str | None:
+    """A parser's key under the name that it has in the Dataset, where an axis may have taken its own."""
+    return next((key for key in keys if key.removeprefix("reported_") == name), None)
+
+
 def metric_names(ds: xr.Dataset) -> list[str]:
     return [str(name) for name, v in ds.data_vars.items() if v.dtype.kind in "fiu" and name != "cost"]
 
@@ -83,7 +92,7 @@ def decisions_of(ds: xr.Dataset) -> list[dict[str, Any]]:
 
 def caveats_of(ds: xr.Dataset) -> list[str]:
     """What must be said wherever these numbers show."""
-    caveats = []
+    caveats = [str(ds.attrs["caveat"])] if ds.attrs.get("caveat") else []
     if ds.attrs.get("modelled"):
         caveats.append(f"Modelled, not measured: {ds.attrs['modelled']}")
     if ds.attrs.get("oversubscribed"):

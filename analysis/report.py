@@ -1,12 +1,163 @@
-"""One self-contained page."""
+"""The report: one page that needs no network and runs no script."""
 
-import html
+import base64
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import Any
 
+import jinja2
+import pandas as pd
 import xarray as xr
 
+from scalesweep.analysis.anomalies import deviations_of, outliers_of, slow_nodes_of
+from scalesweep.analysis.cases import Cases, cases_of
+from scalesweep.analysis.curves import THRESHOLD, Curves, check_threshold, cost_unit, curves_of, scales
+from scalesweep.analysis.figures import charts_of, render
+from scalesweep.analysis.findings import MOST_CURVES, case_findings, doubts, fit_finding, scaling_findings
+from scalesweep.analysis.fits import TERMS, Fit, fits_of
+from scalesweep.analysis.layout import caveats_of, count_of, decisions_of, metric_names, provenance_of
+from scalesweep.analysis.problems import problems_of
 from scalesweep.analysis.storage import StrPath, write_text
-from scalesweep.analysis.summary import summary_text
+from scalesweep.analysis.summary import MAX_ROWS, case_table, scaling_table, tally
+from scalesweep.analysis.tidy import run_rows
+from scalesweep.analysis.wording import Table, case_name, label, number, percent, some
+
+_MOST_PROBLEMS = 200
+_MOST_FITTED = 4 * MOST_CURVES
+_FEWEST_FITTED = 4  # counts
 
 
-def write_report(ds: xr.Dataset, path: StrPath) -> None:
-    write_text(f"<!doctype html><meta charset=utf-8><pre>{html.escape(summary_text(ds))}</pre>", path)
+@dataclass
+class Page:
+    findings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    figures: list[tuple[str, str]] = field(default_factory=list)  # caption, SVG in base64
+    results: dict[str, Table] = field(default_factory=dict)
+    details: dict[str, Table] = field(default_factory=dict)
+
+
+def write_report(
+    ds: xr.Dataset,
+    path: StrPath,
+    metric: str | None = None,
+    *,
+    baseline: int | None = None,
+    threshold: float = THRESHOLD,
+) -> None:
+    """Write the findings, figures, tables, failures, cost and provenance as one HTML file."""
+    check_threshold(threshold)
+    runs, page = run_rows(ds), Page()
+    if metric or metric_names(ds):
+        _add_analysis(page, ds, runs, cases_of(ds, metric), baseline, threshold)
+    if "cost" in runs and runs["cost"].sum() > 0:
+        page.findings.append(f"The study cost {number(runs['cost'].sum(), 3)} {cost_unit(ds)} in all.")
+        page.details["Cost"] = _cost_table(ds, runs)
+    if decisions := decisions_of(ds):
+        page.details["Adaptive choices"] = _decision_table(decisions)
+    problems = problems_of(ds, runs)
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string((files(__package__) / "report.html.j2").read_text(encoding="utf-8"))
+    html = template.render(
+        name=ds.attrs.get("name", "results"),
+        tally=tally(runs),
+        caveats=caveats_of(ds),
+        page=page,
+        problems=problems[:_MOST_PROBLEMS],
+        more_problems=max(0, len(problems) - _MOST_PROBLEMS),
+        provenance=provenance_of(ds) | _constants(ds),
+        max_rows=MAX_ROWS,
+        some=some,
+    )
+    write_text(html, path)
+
+
+def _add_analysis(
+    page: Page, ds: xr.Dataset, runs: pd.DataFrame, cases: Cases, baseline: int | None, threshold: float
+) -> None:
+    curves = curves_of(ds, cases, baseline) if scales(ds, cases) else None
+    if curves:
+        page.findings += scaling_findings(ds, curves, threshold)
+        page.results["Scaling"] = scaling_table(curves, detail_of=ds)
+        _add_fits(page, curves)
+    else:
+        page.findings += case_findings(cases)
+    if len(cases) > (len(curves.points) if curves else 0):
+        (page.details if curves else page.results)["Every case"] = case_table(cases)
+    deviations = deviations_of(ds, cases.metric.name)
+    outliers = outliers_of(deviations)
+    page.doubts = doubts(runs, cases, outliers, slow_nodes_of(deviations))
+    if len(outliers):
+        page.details["Outliers"] = _outlier_table(outliers)
+    for chart in charts_of(ds, cases, curves, baseline):
+        page.figures.append(
+            (chart.caption, base64.b64encode(render(chart, "svg", for_browser=True)).decode())
+        )
+
+
+def _add_fits(page: Page, curves: Curves) -> None:
+    names = curves.names()
+    if len(names) > _MOST_FITTED or curves.points["count"].nunique() < _FEWEST_FITTED:
+        return
+    fits = [
+        (name, model, fit)
+        for model in TERMS
+        for name, fit in zip(names, fits_of(curves, model), strict=True)
+        if fit
+    ]
+    if fits:
+        page.details["Fitted models"] = _fit_table(fits)
+    if len(names) == 1:
+        page.findings += [fit_finding(curves, fit) for _, model, fit in fits if model == "amdahl"]
+
+
+def _fit_table(fits: list[tuple[str, str, Fit]]) -> Table:
+    table = Table(notes=["Models, not measurements. Each error is from a fit that left that count out."])
+    if any(name for name, _, _ in fits):
+        table.add("series", [name for name, _, _ in fits], numeric=False)
+    table.add("model", [model for _, model, _ in fits], numeric=False)
+    terms = [
+        ", ".join(f"{term} {number(value, 3)}" for term, value in fit.terms.items()) for _, _, fit in fits
+    ]
+    table.add("terms", terms, numeric=False)
+    table.add("median error", [percent(fit.held_out_error) for _, _, fit in fits])
+    table.add("worst error", [percent(fit.worst_error) for _, _, fit in fits])
+    table.add("error at the largest count", [percent(fit.extrapolation_error) for _, _, fit in fits])
+    return table
+
+
+def _outlier_table(outliers: pd.DataFrame) -> Table:
+    table = Table(notes=["These runs stay in every statistic. A median is little moved by them."])
+    table.add_labels(outliers.iloc[:, :-1].loc[:, lambda labels: (labels != "").any()])
+    table.add("slower than the median", [f"{value - 1:+.1%}" for value in outliers.iloc[:, -1]])
+    return table
+
+
+def _cost_table(ds: xr.Dataset, runs: pd.DataFrame) -> Table:
+    count = count_of(ds)
+    by = count if count and count in runs else "status"
+    spent = runs["cost"].groupby(runs[by]).sum()
+    wasted = runs["cost"].where(runs["status"] != "ok").groupby(runs[by]).sum()
+    table = Table()
+    table.add_labels(spent.index.to_frame())
+    table.add(cost_unit(ds), [number(value, 3) for value in spent])
+    table.add("share", [percent(value) for value in spent / spent.sum()])
+    if by == count and wasted.any():
+        table.add("on runs with no result", [number(value, 3) for value in wasted])
+    return table
+
+
+def _decision_table(decisions: list[dict[str, Any]]) -> Table:
+    table = Table()
+    table.add("rule", [str(each["rule"]) for each in decisions], numeric=False)
+    table.add("case", [case_name(each["params"]) for each in decisions], numeric=False)
+    for name in ("action", "reason"):
+        table.add(name, [str(each[name]) for each in decisions], numeric=False)
+    return table
+
+
+def _constants(ds: xr.Dataset) -> dict[str, str]:
+    return {
+        str(name): label(values.values.item())
+        for name, values in ds.coords.items()
+        if values.size == 1 and name != "repeat"
+    }

@@ -3,10 +3,9 @@
 import xarray as xr
 
 from scalesweep.analysis.cases import cases_of
-from scalesweep.analysis.curves import THRESHOLD, Curves, cost_unit, curves_of
+from scalesweep.analysis.curves import THRESHOLD, Curves, check_threshold, cost_unit, curves_of
 from scalesweep.analysis.intervals import CONFIDENCE
-from scalesweep.analysis.tidy import first_rows, labelled
-from scalesweep.model.errors import InputError
+from scalesweep.analysis.tidy import labelled
 
 
 def speedup(
@@ -51,13 +50,13 @@ def limit(
     ds: xr.Dataset, metric: str | None = None, *, threshold: float = THRESHOLD, baseline: int | None = None
 ) -> xr.DataArray:
     """The largest count whose efficiency is at least `threshold`."""
-    if not 0 < threshold <= 1:
-        raise InputError(f"{threshold} is not between 0 and 1", key="threshold", fix="Write 0.7 for 70%.")
+    check_threshold(threshold)
     curves = curves_of(ds, cases_of(ds, metric), baseline)
     points = curves.points
     largest = points["count"].where(points["efficiency"] >= threshold).groupby(points["curve"]).max()
-    labels = curves.labels[curves.series].iloc[first_rows(points["curve"].to_numpy())]
-    return labelled(labels, largest.to_frame("limit"), ds)["limit"].assign_attrs(threshold=threshold)
+    return labelled(curves.series_labels, largest.to_frame("limit"), ds)["limit"].assign_attrs(
+        threshold=threshold
+    )
 
 
 def _ratio_columns(name: str) -> dict[str, str]:

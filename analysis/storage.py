@@ -96,10 +96,8 @@ def read_dataset(path: StrPath) -> xr.Dataset:
 
 
 def _load(file: Path) -> xr.Dataset:
-    with file.open("rb") as stream, xr.open_dataset(stream, engine="h5netcdf", decode_cf=False) as raw:
-        raw.load()
-    for variable in raw.variables.values():
-        if variable.dtype == object:
-            # Else xarray pads every cell to the longest text: gigabytes for one long stderr.
-            variable.encoding.pop("dtype", None)
+    """Like `open_dataset`, which would pad every text to the longest: gigabytes for one long stderr."""
+    with file.open("rb") as stream, xr.backends.H5NetCDFStore.open(stream) as store:
+        variables, attrs = store.load()
+        raw = xr.Dataset(variables, attrs=attrs).load().drop_encoding()
     return xr.decode_cf(raw, decode_times=False, decode_timedelta=False).load().drop_encoding()

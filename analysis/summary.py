@@ -8,11 +8,11 @@ import xarray as xr
 from scalesweep.analysis.cases import Cases, cases_of
 from scalesweep.analysis.curves import Curves, cost_unit, curves_of, scales
 from scalesweep.analysis.intervals import CONFIDENCE
-from scalesweep.analysis.layout import axes_of, caveats_of, metric_names
+from scalesweep.analysis.layout import caveats_of, metric_names
+from scalesweep.analysis.problems import problems_of
 from scalesweep.analysis.tidy import run_rows
 from scalesweep.analysis.wording import (
     Table,
-    case_names,
     counted,
     factor,
     number,
@@ -20,6 +20,7 @@ from scalesweep.analysis.wording import (
     percent,
     plural,
     quantity,
+    readable,
     shortened,
     some,
     span,
@@ -58,7 +59,7 @@ def summary_table(ds: xr.Dataset, cases: Cases, baseline: int | None = None) -> 
 
 def case_table(cases: Cases) -> Table:
     table = Table()
-    table.add_labels(cases.labels)
+    table.add_labels(readable(cases.labels) if "token" in cases.labels and len(cases) > 1 else cases.labels)
     _add_medians(table, cases, cases.stats)
     return table
 
@@ -119,26 +120,16 @@ def _baseline_note(curves: Curves) -> str:
     return f"{kind} Baseline: {where}, {quantity(first['baseline_median'], metric.unit)}."
 
 
-def problems_of(ds: xr.Dataset, runs: pd.DataFrame) -> list[tuple[str, str, pd.DataFrame, list[str]]]:
-    """The runs that are not ok, by cause: status, reason, those runs, and the names of their cases."""
-    bad = runs[runs["status"] != "ok"]
-    names = pd.Series(case_names(bad[[name for name in axes_of(ds) if name in bad]]), bad.index, dtype=object)
-    problems = [
-        (str(status), str(reason), group, [name for name in dict.fromkeys(names[group.index]) if name])
-        for (status, reason), group in bad.groupby(["status", "reason"], sort=False)
-    ]
-    return sorted(problems, key=lambda problem: (problem[0] in ("skipped", "pending"), -len(problem[2])))
-
-
 def _problem_lines(ds: xr.Dataset, runs: pd.DataFrame) -> list[str]:
     problems = problems_of(ds, runs)
     lines = []
-    for status, reason, group, names in problems[:_MAX_REASONS]:
-        lines.append(f"{len(group):,} {status}: {shortened(reason, 300)}".removesuffix(": "))
-        if names:
-            lines.append(f"  at {some(names, separator='; ')}")
-        if tail := group["stderr_tail"].iloc[0].strip():
-            lines += [f"  | {shortened(line, 200)}" for line in tail.splitlines()[-3:]]
+    for problem in problems[:_MAX_REASONS]:
+        lines.append(
+            f"{problem.runs:,} {problem.status}: {shortened(problem.reason, 300)}".removesuffix(": ")
+        )
+        if problem.cases:
+            lines.append(f"  at {some(problem.cases, separator='; ')}")
+        lines += [f"  | {shortened(line, 200)}" for line in problem.stderr_tail.splitlines()[-3:]]
     if len(problems) > _MAX_REASONS:
         lines.append(f"{plural(len(problems) - _MAX_REASONS, 'more reason')} in the report.")
     return [one_line(line) for line in lines]

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,27 @@ def value_rows(ds: xr.Dataset, metric: str, names: Iterable[str] = ()) -> pd.Dat
     return rows
 
 
+def all_rows(ds: xr.Dataset) -> pd.DataFrame:
+    """Everything in one table: a row for each row of a run's table, or for the run if it has none."""
+    axes, keys = axes_of(ds), keys_of(ds)
+    measured = [name for name in map(str, ds.data_vars) if name not in RUN_FACTS]
+    names = list(
+        dict.fromkeys([*axes, *keys, "repeat", "status", *measured, *map(str, ds.coords), *RUN_FACTS])
+    )
+    status = ds["status"].variable
+    rows = rows_where(ds, status.notnull() & (status != ""), names)
+    tables = [ds[name].variable for name in measured if set(ds[name].dims) & set(keys)]
+    if tables:
+        filled = reduce(
+            or_, (table.notnull() & (table != "" if table.dtype.kind in "OU" else True) for table in tables)
+        )
+        table_rows = rows_where(ds, filled, names)
+        run = [name for name in (*axes, "repeat") if name in rows]
+        alone = rows[~rows.index.isin(match_rows(table_rows, rows, run))]
+        rows = pd.concat([table_rows, alone], ignore_index=True) if len(alone) else table_rows
+    return rows[[name for name in names if name in rows]]
+
+
 def _is_table(ds: xr.Dataset, rows: pd.DataFrame, metric: str) -> bool:
     """The flat form repeats a run's single values on every row of its table."""
     if metric in ("wall_time", "cost"):
@@ -69,6 +92,11 @@ def group_codes(rows: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
         column, labels = _factorize(rows[name])
         codes = np.unique(codes * len(labels) + column, return_inverse=True)[1]
     return codes
+
+
+def depends_only_on(rows: pd.DataFrame, name: str, others: Sequence[str]) -> bool:
+    """Whether rows that agree on `others` also agree on `name`."""
+    return group_codes(rows, [*others, name]).max(initial=0) == group_codes(rows, others).max(initial=0)
 
 
 def first_rows(codes: np.ndarray) -> np.ndarray:

@@ -88,7 +88,18 @@ def span(low: str, high: str) -> str:
     return MISSING if MISSING in (low, high) else f"{low} to {high}"
 
 
+def byte_size(size: float) -> str:
+    """
+    >>> byte_size(8), byte_size(2**20)
+    ('8 B', '1 MiB')
+    """
+    power = min(4, int(math.log2(size) // 10)) if size >= 1 else 0
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
 def label(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.15g}"
     return "" if value is None else str(value)
@@ -109,6 +120,17 @@ def varying(labels: pd.DataFrame) -> pd.DataFrame:
     return labels[[name for name in labels if labels[name].nunique(dropna=False) > 1]]
 
 
+def readable(labels: pd.DataFrame) -> pd.DataFrame:
+    """The columns that tell rows apart, as short as they can be: rocFFT's tokens without their strides."""
+    if "token" in labels:
+        brief = labels["token"].astype(str).str.replace(r"_istride_.*", "", regex=True)
+        if brief.nunique() == labels["token"].nunique():
+            labels = labels.assign(token=brief)
+        if not labels.drop(columns="file", errors="ignore").duplicated().any():
+            labels = labels.drop(columns="file", errors="ignore")
+    return varying(labels)
+
+
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
@@ -126,6 +148,11 @@ def counted(amount: float, count: str) -> str:
 def some(items: Sequence[str], limit: int = 3, separator: str = ", ") -> str:
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return separator.join(items[:limit]) + more
+
+
+def file_name(text: str) -> str:
+    """Text as a name that stays inside its folder."""
+    return re.sub(r"[/\\\x00-\x1f]|^\.", "_", text)[:200] or "_"
 
 
 def shortened(text: str, limit: int) -> str:

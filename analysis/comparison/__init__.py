@@ -1,0 +1,5 @@
+"""Did a change make it slower? Two sets of results, case by case."""
+
+from scalesweep.analysis.comparison.judging import Comparison, compare
+
+__all__ = ["Comparison", "compare"]

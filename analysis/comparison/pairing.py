@@ -1,0 +1,72 @@
+"""Which case of the old results is which of the new, and what else differs between them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from scalesweep.analysis.cases import Cases
+from scalesweep.analysis.layout import provenance_of
+from scalesweep.analysis.tidy import group_codes, label_tuples, match_rows, run_rows
+from scalesweep.analysis.wording import label
+from scalesweep.model.errors import InputError
+
+_ALWAYS_DIFFERENT = {"started", "ended", "imported"}
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Every case of either side. `old` and `new` are its positions there, or -1."""
+
+    labels: pd.DataFrame
+    old: np.ndarray
+    new: np.ndarray
+
+
+def pair_cases(old: Cases, new: Cases) -> Pairs:
+    shared = [str(name) for name in old.labels if name in new.labels]
+    for side, cases in (("old", old), ("new", new)):
+        if group_codes(cases.labels, shared).max(initial=-1) + 1 < len(cases):
+            own = [
+                str(name) for name in cases.labels if name not in shared and cases.labels[name].nunique() > 1
+            ]
+            if len(old) and len(new):
+                fix = "Select one value first, as in `--select NAME=VALUE` or `ds.sel(...)`."
+                raise InputError(
+                    f"only the {side} results vary {', '.join(own)}, so cases cannot be paired", fix=fix
+                )
+    if not len(new):
+        return Pairs(old.labels, np.arange(len(old)), np.full(len(old), -1))
+    partner = match_rows(old.labels, new.labels, shared)
+    added = np.setdiff1d(np.arange(len(new)), partner)
+    parts = [part for part in (old.labels[shared], new.labels[shared].iloc[added]) if part.size]
+    old_positions = np.concatenate([np.arange(len(old)), np.full(len(added), -1)])
+    labels = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(index=range(len(old_positions)))
+    return Pairs(labels, old_positions, np.concatenate([partner, added]))
+
+
+def statuses_of(ds: xr.Dataset, labels: pd.DataFrame) -> list[set[str]]:
+    """The statuses of the runs behind each case; none if the case was not planned."""
+    runs = run_rows(ds)
+    axes = [str(name) for name in labels if name in runs]
+    found: dict[tuple[object, ...], set[str]] = {}
+    for case, status in zip(label_tuples(runs, axes), runs["status"], strict=True):
+        found.setdefault(case, set()).add(status)
+    return [found.get(case, set()) for case in label_tuples(labels, axes)]
+
+
+def differences(old: xr.Dataset, new: xr.Dataset) -> dict[str, tuple[str, str]]:
+    """The provenance and the fixed parameters that are not the same on both sides."""
+    before, after = _facts(old), _facts(new)
+    pairs = {name: (before.get(name, ""), after.get(name, "")) for name in before | after}
+    return {
+        name: pair for name, pair in pairs.items() if pair[0] != pair[1] and name not in _ALWAYS_DIFFERENT
+    }
+
+
+def _facts(ds: xr.Dataset) -> dict[str, str]:
+    distinct = {str(name): pd.unique(values.values.ravel()) for name, values in ds.coords.items()}
+    fixed = {name: label(values[0]) for name, values in distinct.items() if len(values) == 1}
+    fixed.pop("repeat", None)
+    return provenance_of(ds) | fixed | {"scaling": str(ds.attrs.get("kind", "strong"))}

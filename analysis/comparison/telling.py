@@ -1,0 +1,133 @@
+"""A comparison as text and as JSON."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from scalesweep.analysis.comparison.judging import BAD, UNJUDGED, Comparison
+from scalesweep.analysis.comparison.significance import RANK, WELCH
+from scalesweep.analysis.layout import FORMAT_VERSION
+from scalesweep.analysis.tidy import label_tuples
+from scalesweep.analysis.wording import MISSING, Table, number, one_line, plural, shortened, span
+
+_MOST_UNCHANGED = 40  # rows
+_MEANINGS = {
+    "regression": "significantly worse",
+    "broken": "gave a result before, and now every run fails",
+    "inconclusive": "far worse, but the repeats are too few to prove it; run more",
+    "too_few": "one repeat on a side, so it cannot judge them; run 6 or more",
+    "unmeasured": "planned in the new results, but without a value there",
+    "flaky": "some new runs failed, and no old one did",
+    "improvement": "significantly better",
+    "only_old": "only in the old results",
+    "only_new": "only in the new results",
+    "unchanged": "no change shown",
+}
+
+
+def comparison_text(comparison: Comparison) -> str:
+    parts = [_table(comparison).text()] if len(comparison.cases) else []
+    parts.append("\n".join(one_line(note) for note in notes(comparison)))
+    if comparison.differences:
+        lines = [
+            one_line(f"  {name}: {shortened(old, 100) or '(none)'} -> {shortened(new, 100) or '(none)'}")
+            for name, (old, new) in comparison.differences.items()
+        ]
+        parts.append("\n".join(["What differed:", *lines]))
+    return "\n\n".join([*parts, conclusion(comparison)])
+
+
+def conclusion(comparison: Comparison) -> str:
+    verdicts = comparison.cases["verdict"]
+    if comparison.verdict == "regression":
+        return f"REGRESSION in {plural(int(verdicts.isin(BAD).sum()), 'case')}."
+    if comparison.verdict == "pass":
+        return f"PASS: nothing is shown to be worse by more than {comparison.least_effect * 100:g}%."
+    if unjudged := int(verdicts.isin(UNJUDGED).sum()):
+        return f"INCONCLUSIVE: cannot judge {plural(unjudged, 'case')}."
+    return "INCONCLUSIVE: cannot judge, since no case has a value on both sides."
+
+
+def notes(comparison: Comparison) -> list[str]:
+    cases, metric = comparison.cases, comparison.metric
+    tally, tests = cases["verdict"].value_counts(), cases["test"].value_counts()
+    lines = [
+        f"{tally[name]:,} {_spelled(name)}: {meaning}."
+        for name, meaning in _MEANINGS.items()
+        if name in tally
+    ]
+    if math.isfinite(comparison.geometric_mean):
+        better = "higher" if metric.higher_is_better else "lower"
+        lines.append(
+            f"Geometric mean of new/old {metric.name}: {comparison.geometric_mean:.3f} ({better} is better)."
+        )
+    if RANK in tests:
+        lines.append(
+            f"Mann-Whitney rank test on {plural(tests[RANK], 'case')}, with Holm's correction at 5%."
+        )
+    if WELCH in tests:
+        lines.append(
+            f"Welch's test on log values for {plural(tests[WELCH], 'case')}, with Holm's correction at 5%: the "
+            "repeats are too few for a rank test ever to fire. It assumes log-normal noise."
+        )
+    return lines + comparison.caveats
+
+
+def _spelled(verdict: str) -> str:
+    return verdict.replace("_", " ")
+
+
+def _table(comparison: Comparison) -> Table:
+    """Worst news first. In a long comparison the unchanged cases are only counted."""
+    cases = comparison.cases
+    cases = cases.iloc[cases["verdict"].map(list(_MEANINGS).index).argsort(kind="stable")]
+    quiet = cases["verdict"] == "unchanged"
+    table = Table()
+    if quiet.sum() > _MOST_UNCHANGED:
+        worst_first = cases[quiet].sort_values("ratio", ascending=comparison.metric.higher_is_better)
+        cases = pd.concat([cases[~quiet], worst_first.head(5)])
+        table.notes.append("Of the unchanged cases only the five worst are shown; --json gives all.")
+    table.add_labels(comparison.labels.loc[cases.index])
+    for side in ("old", "new"):
+        table.add(f"{side} {comparison.metric.title}", [number(value) for value in cases[f"{side}_median"]])
+    table.add("new/old", [_ratio(value) for value in cases["ratio"]])
+    table.add(
+        "interval", [span(_ratio(low), _ratio(high)) for low, high in cases[["low", "high"]].to_numpy()]
+    )
+    table.add("corrected p", [number(value, 2) for value in cases["p_adjusted"]])
+    table.add("verdict", [_spelled(verdict) for verdict in cases["verdict"]], numeric=False)
+    return table
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.3f}" if math.isfinite(value) else MISSING
+
+
+def comparison_data(comparison: Comparison, extra: pd.DataFrame | None = None) -> dict[str, Any]:
+    """Plain values for strict JSON. `extra` adds columns to the cases."""
+    labels = comparison.labels
+    params = [dict(zip(labels, row, strict=True)) for row in label_tuples(labels, list(labels))]
+    rows = pd.concat([comparison.cases, extra], axis=1).to_dict("records")
+    return {
+        "format": FORMAT_VERSION,
+        "verdict": comparison.verdict,
+        "conclusion": conclusion(comparison),
+        "metric": comparison.metric.name,
+        "unit": comparison.metric.unit,
+        "better": "higher" if comparison.metric.higher_is_better else "lower",
+        "least_effect": comparison.least_effect,
+        "geometric_mean": _plain(comparison.geometric_mean),
+        "cases": [
+            {"params": case} | {name: _plain(value) for name, value in row.items()}
+            for case, row in zip(params, rows, strict=True)
+        ],
+        "differences": {
+            name: {"old": old, "new": new} for name, (old, new) in comparison.differences.items()
+        },
+        "notes": notes(comparison),
+    }
+
+
+def _plain(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,207 @@
+"""Someone's old timings, as a Dataset."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from scalesweep.analysis.assembly import Roles, assemble
+from scalesweep.analysis.exchange.columns import Column, columns_of, plain_name, stacked
+from scalesweep.analysis.exchange.csv_options import CsvOptions, headline
+from scalesweep.analysis.exchange.csv_values import TEXT_FACTS, Values, typed
+from scalesweep.analysis.exchange.quantities import FAILURES
+from scalesweep.analysis.exchange.sheets import read_sheet
+from scalesweep.analysis.joining import distinct_names
+from scalesweep.analysis.layout import COUNTS, SECONDS
+from scalesweep.analysis.tidy import depends_only_on, group_codes
+from scalesweep.model.errors import InputError
+from scalesweep.model.record import Status
+
+_BOOKKEEPING = re.compile(r"date|date_?time|time_?stamp|(slurm_)?job_?id|start(ed)?|end(ed)?")
+_REMARKS = re.compile(r"comments?|notes?|remarks?")
+_STATUSES = (
+    {status: status for status in get_args(Status)}
+    | dict.fromkeys(["", "0", "pass", "passed", "success", "completed", "done", "true", "yes"], "ok")
+    | FAILURES
+)
+
+
+def read_csv(paths: Sequence[Path], options: CsvOptions | None = None) -> xr.Dataset:
+    """One Dataset from CSV files. Its provenance says, under `imported`, how the columns were taken."""
+    options = options or CsvOptions()
+    sheets = [read_sheet(path) for path in paths]
+    columns = stacked([columns_of(path, sheet) for path, sheet in zip(paths, sheets, strict=True)])
+    try:
+        values = typed(columns, options)
+        if values.rows.empty:
+            raise InputError("the table has no rows of numbers")
+        roles = _roles(values)
+        _tell_files_apart(values, roles, paths)
+        _number_repeats(values, roles)
+        metric = _choose_metrics(values, roles)
+        _set_statuses(values, roles, metric)
+        told = " ".join(
+            [_described(paths, roles, metric), *(note for sheet in sheets for note in sheet.notes)]
+        )
+        attrs = {"name": paths[0].stem, "kind": options.kind, "metric": metric}
+        attrs |= _carried(values, roles) | {"provenance": json.dumps({"imported": told})}
+        return assemble(values.rows, roles, attrs, flat=options.flat)
+    except InputError as error:
+        error.file = error.file or paths[0]
+        raise
+
+
+def _roles(values: Values) -> Roles:
+    rows, options = values.rows, values.options
+    shapes = [name for name in map(str, rows) if name in COUNTS and name not in options.metrics]
+    counts = [name for name in shapes if name not in options.axes and rows[name].min() > 0]
+    count = options.count or next(
+        (name for name in counts if rows[name].nunique() > 1), next(iter(counts), None)
+    )
+    if count and rows[count].min() < 1:
+        raise values.columns[count].error(
+            values.columns[count].cells[rows[count].argmin()], "cannot be a count"
+        )
+    texts = [
+        name for name in map(str, rows) if name not in (*values.meanings, *shapes, *TEXT_FACTS, "repeat")
+    ]
+    first = [count] * bool(count) + ["decomposition"] * ("decomposition" in rows)
+    axes = [name for name in dict.fromkeys([*first, *shapes, *texts, *options.axes]) if name]
+    roles = Roles([name for name in axes if name not in options.keys], count, list(options.keys))
+    bookkeeping = [name for name in map(str, rows) if _is_bookkeeping(name, rows[name])]
+    for name in dict.fromkeys([*bookkeeping, *reversed(roles.axes)]):
+        chosen = name in (*first, *options.axes, *options.keys, *options.metrics)
+        if not chosen and (name in bookkeeping or _only_describes(rows, name, roles)):
+            roles.axes = [axis for axis in roles.axes if axis != name]
+            roles.coordinates.append(name)
+    return roles
+
+
+def _is_bookkeeping(name: str, cells: pd.Series) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(name) or (_REMARKS.fullmatch(name) and (cells == "").any()))
+
+
+def _only_describes(rows: pd.DataFrame, name: str, roles: Roles) -> bool:
+    """Like the grid's size in weak scaling: as an axis, it would cut each curve into single points."""
+    others = [axis for axis in roles.axes if axis != name]
+    if name in (*COUNTS, "domain", "block_size"):
+        return depends_only_on(rows, name, others)
+    if roles.count is None or rows[roles.count].nunique() == 1:
+        return False
+    return depends_only_on(rows, name, others) and depends_only_on(rows, roles.count, [name])
+
+
+def _tell_files_apart(values: Values, roles: Roles, paths: Sequence[Path]) -> None:
+    """Files that hold the same case become an axis, so that two machines are never mixed as repeats."""
+    along = plain_name(values.options.along or "file") or "file"
+    names = dict(zip(paths, distinct_names(paths), strict=True))
+    source = [names[path] for path, _ in next(iter(values.columns.values())).places]
+    marked = values.rows[roles.axes].assign(**{" file": source})
+    if values.options.along or not depends_only_on(marked, " file", roles.axes):
+        if along in values.rows:
+            raise InputError(f"'{along}' is a column already", fix="Name the files' dimension with --along.")
+        values.rows[along] = source
+        roles.axes.append(along)
+
+
+def _number_repeats(values: Values, roles: Roles) -> None:
+    rows = values.rows
+    if "repeat" not in rows:
+        rows["repeat"] = rows.groupby(group_codes(rows, roles.axes + roles.keys)).cumcount() + 1
+    else:
+        _promote_parameters(values, roles)
+        rows["repeat"] = group_codes(rows, ["repeat"]) + 1
+    for name in roles.axes + roles.keys:
+        if rows[name].dtype.kind == "f" and (rows[name] % 1 == 0).all() and rows[name].abs().max() < 2**53:
+            rows[name] = rows[name].astype(int)
+
+
+def _promote_parameters(values: Values, roles: Roles) -> None:
+    """Rows that share a repeat differ in some parameter. In a tidy table it stands left of `repeat`."""
+    rows = values.rows
+
+    def clashes() -> np.ndarray:
+        return pd.Series(group_codes(rows, [*roles.axes, *roles.keys, "repeat"])).duplicated().to_numpy()
+
+    for name in rows.columns[: rows.columns.get_loc("repeat")]:
+        labels = [*roles.axes, *roles.keys, "repeat"]
+        is_free = name in values.meanings and name not in (*values.options.metrics, *roles.coordinates)
+        if is_free and not values.meanings[name]["better"] and not depends_only_on(rows, name, labels):
+            roles.axes.append(name)
+    if clashes().any():
+        path, line = next(iter(values.columns.values())).places[int(clashes().argmax())]
+        fix = "Name the column that tells them apart with --axis, or pass --ignore repeat."
+        raise InputError(f"line {line} has the same case and repeat as an earlier line", file=path, fix=fix)
+    if "run_id" in rows and (named := rows[rows["run_id"] != ""]).size:
+        roles.keys += [name for name in roles.axes if not depends_only_on(named, name, ["run_id", "repeat"])]
+        roles.axes = [name for name in roles.axes if name not in roles.keys]
+
+
+def _choose_metrics(values: Values, roles: Roles) -> str:
+    taken = (*roles.axes, *roles.keys, *roles.coordinates, "repeat")
+    roles.meanings = {name: meaning for name, meaning in values.meanings.items() if name not in taken}
+    scores = {name: meaning for name, meaning in roles.meanings.items() if name != "cost"}
+    if not scores:
+        raise InputError("no column holds a measurement", fix="Name one with --metric.")
+    return next((name for name in values.options.metrics if name in scores), headline(scores))
+
+
+def _set_statuses(values: Values, roles: Roles, metric: str) -> None:
+    rows, column = values.rows, values.columns[metric]
+    said = rows["status"].tolist() if "status" in rows else [""] * len(rows)
+    measured = rows[list(roles.meanings)].notna().any(axis=1)
+    timed = roles.meanings[metric]["units"] in SECONDS or roles.meanings[metric]["better"] == "lower"
+    found = [
+        _status(word, cell, any_value, timed and value <= 0)
+        for word, cell, any_value, value in zip(said, column.cells, measured, rows[metric], strict=True)
+    ]
+    given = rows["reason"].tolist() if "reason" in rows else [""] * len(rows)
+    rows["status"] = [status for status, _ in found]
+    rows["reason"] = [text or reason for text, (_, reason) in zip(given, found, strict=True)]
+    rows.loc[rows["status"] != "ok", [name for name in roles.meanings if name != "cost"]] = np.nan
+    if "run_id" not in rows:
+        rows["run_id"] = _line_names(column)
+
+
+def _status(word: str, cell: str, any_value: bool, impossible: bool) -> tuple[str, str]:
+    if (status := _STATUSES.get(word.lower(), "failed")) != "ok":
+        return status, "" if word == status else f"the table says '{word}'"
+    if cell.lower() in FAILURES:
+        return FAILURES[cell.lower()], f"the table says '{cell}'"
+    if impossible:
+        return "invalid", f"a time of {cell} cannot be a measurement"
+    return ("ok", "") if any_value else ("unparsed", "the table has no value")
+
+
+def _line_names(column: Column) -> list[str]:
+    return [f"{path.name}:{line}" for path, line in column.places]
+
+
+def _carried(values: Values, roles: Roles) -> dict[str, str]:
+    """Our own export's marks, which must outlive a trip through CSV."""
+    attrs = {}
+    if unit := roles.meanings.get("cost", {}).get("units"):
+        attrs["cost_unit"] = unit
+    if "caveat" in values.rows and values.rows["caveat"].nunique() == 1:
+        attrs["caveat"] = values.rows.pop("caveat").iloc[0]
+        roles.axes = [name for name in roles.axes if name != "caveat"]
+    return attrs
+
+
+def _described(paths: Sequence[Path], roles: Roles, metric: str) -> str:
+    guess = "" if roles.meanings[metric]["better"] else ", taken as lower is better"
+    parts = {
+        "count": roles.count or "none",
+        "axes": ", ".join(name for name in roles.axes + roles.keys if name != roles.count),
+        "metrics": ", ".join(
+            [f"{metric} (headline{guess})", *(name for name in roles.meanings if name != metric)]
+        ),
+        "kept beside them": ", ".join(roles.coordinates),
+    }
+    files = ", ".join(path.name for path in paths)
+    return f"From {files}. " + "; ".join(f"{role}: {names}" for role, names in parts.items() if names) + "."

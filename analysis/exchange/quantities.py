@@ -1,0 +1,130 @@
+"""A spreadsheet's cells as numbers: decimal commas, digit groups, units and clock times."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from scalesweep.analysis.layout import SECONDS
+
+BLANKS = {"", "-", "--", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null", "none", "#div/0!", "#value!"}
+FAILURES = {
+    **dict.fromkeys(["fail", "failed", "error", "crash", "crashed", "dnf", "inf"], "failed"),
+    **dict.fromkeys(["timeout", "time out", "timed out"], "timeout"),
+    **dict.fromkeys(["oom", "out of memory", "out_of_memory"], "out_of_memory"),
+}
+_TIME_SPELLINGS = {
+    "ns": "ns|nsecs?|nanoseconds?",
+    "us": "[uµμ]s|[uµμ]secs?|microseconds?",
+    "ms": "ms|msecs?|milliseconds?",
+    "s": "s|secs?|seconds?",
+    "min": "(?-i:m)|mins?|minutes?",
+    "h": "h|hrs?|hours?",
+}
+_PREFIXES = {
+    "": 1.0,
+    "k": 1e3,
+    "m": 1e6,
+    "g": 1e9,
+    "t": 1e12,
+    "p": 1e15,
+    "ki": 2**10,
+    "mi": 2**20,
+    "gi": 2**30,
+}
+_RATE = re.compile(r"([kmg]i|[kmgtp]?)(b/s|bytes/s|flops?(?:/s)?|lups?(?:/s)?)", re.IGNORECASE)
+_NUMBER = (
+    r"[-+−]?(?:[0-9]+(?:[ \u00a0\u202f'’][0-9]{3}(?![0-9]))*(?:[.,][0-9]*)*|[.,][0-9]+)(?:[eEdD][-+]?[0-9]+)?"  # noqa: RUF001
+)
+_WITH_UNIT = re.compile(rf"({_NUMBER})\s*([^\d\s.,][^\d\s]*)?")
+_CLOCK = re.compile(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-5][0-9](?:[.,][0-9]+)?)")
+_SPELLED_CLOCK = re.compile(r"()(?:([0-9]+) ?h ?)?([0-9]+) ?m(?:in)?(?: ?([0-9]+(?:[.,][0-9]+)?) ?s)?")
+_EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_LONGEST = 60  # characters
+
+
+class Quantity(NamedTuple):
+    digits: str  # with any commas and points as they were written
+    unit: str
+
+
+def known_unit(text: str) -> str | None:
+    """The usual spelling of a unit of time, of a rate, or of per cent."""
+    for unit, spellings in _TIME_SPELLINGS.items():
+        if re.fullmatch(spellings, text, re.IGNORECASE):
+            return unit
+    return text if text == "%" or is_rate(text) else None
+
+
+def is_rate(unit: str) -> bool:
+    return bool(_RATE.fullmatch(unit) or re.search(r"/(s|sec|day)$", unit, re.IGNORECASE))
+
+
+def split_quantity(cell: str) -> Quantity | None:
+    """None if the cell is text.
+
+    >>> [split_quantity(cell) for cell in ("736 ms", "2x2")]
+    [Quantity(digits='736', unit='ms'), None]
+    """
+    if len(cell) > _LONGEST:
+        return None
+    if match := _WITH_UNIT.fullmatch(cell):
+        unit = known_unit(match[2]) if match[2] else ""
+        digits = re.sub(r"[^-+0-9.,e]", "", match[1].lower().replace("d", "e").replace("\u2212", "-"))
+        return None if unit is None or not _readings(digits) else Quantity(digits, unit)
+    if match := _CLOCK.fullmatch(cell) or _SPELLED_CLOCK.fullmatch(cell):
+        days, hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in match.groups())
+        return Quantity(f"{((days * 24 + hours) * 60 + minutes) * 60 + seconds:.9e}", "s")
+    return None
+
+
+def _readings(digits: str) -> dict[str, float]:
+    """The value under each decimal mark that can explain these digits."""
+    readings = {}
+    for mark, group in (".,", ",."):
+        whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:\{group}[0-9]{{3}})+"
+        if re.fullmatch(rf"[-+]?(?:{whole})(?:\{mark}[0-9]*)?(?:e[-+]?[0-9]+)?", digits):
+            readings[mark] = float(digits.replace(group, "").replace(mark, "."))
+    return readings
+
+
+def decimal_mark(quantities: Iterable[Quantity]) -> str | None:
+    """The mark that these numbers give away, if they give away just one."""
+    marks = {
+        next(iter(found))
+        for digits, _ in quantities
+        if len(found := _readings(digits)) == 1 and "e" not in digits
+    }
+    return marks.pop() if len(marks) == 1 else None
+
+
+def value_of(digits: str, mark: str | None) -> float:
+    """Raises ValueError if only the decimal mark could tell, and it is not known."""
+    readings = _readings(digits)
+    if mark is None and "," in digits and _EITHER_WAY.fullmatch(digits):
+        raise ValueError(
+            f"could be {readings['.']:g} or {readings[',']:g}. Pass --decimal point or --decimal comma"
+        )
+    value = readings.get(mark or ".", next(iter(readings.values())))
+    if not math.isfinite(value):
+        raise ValueError("is too large a number")
+    return value
+
+
+def converted(value: float, unit: str, target: str) -> float:
+    """Raises ValueError if the units measure different things."""
+    if unit == target:
+        return value
+    if unit in SECONDS and target in SECONDS:
+        return float(f"{value * SECONDS[unit] / SECONDS[target]:.15g}")
+    if (unit, target) == ("%", ""):
+        return value / 100
+    ours, theirs = _RATE.fullmatch(unit), _RATE.fullmatch(target)
+    if ours and theirs and _base(ours[2]) == _base(theirs[2]):
+        return value * _PREFIXES[ours[1].lower()] / _PREFIXES[theirs[1].lower()]
+    raise ValueError(f"cannot be converted to {target or 'a plain number'}, the unit of its column")
+
+
+def _base(rate: str) -> str:
+    """`b` and `B` are bits and bytes; otherwise case and spelling do not matter."""
+    return rate[0] if rate.lower() == "b/s" else {"b": "B"}.get(rate[0].lower(), rate[0].lower())

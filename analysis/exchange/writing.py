@@ -1,0 +1,93 @@
+"""Results as CSV, and their summary as Markdown or LaTeX. In each, a user's text stays text."""
+
+import csv
+import io
+import re
+
+import pandas as pd
+import xarray as xr
+
+from scalesweep.analysis.cases import cases_of
+from scalesweep.analysis.curves import curves_of, scales
+from scalesweep.analysis.exchange.sheets import as_text
+from scalesweep.analysis.layout import caveats_of
+from scalesweep.analysis.summary import case_table, scaling_table
+from scalesweep.analysis.tidy import all_rows
+from scalesweep.analysis.wording import Table, one_line
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's end it would start an optional argument
+    "*": "{*}",
+}
+
+
+def csv_text(ds: xr.Dataset) -> str:
+    """A row for each run, or for each row of its table, failed runs included."""
+    rows = all_rows(ds)
+    columns = {str(name): _cells(rows[name]) for name in rows}
+    units = {f"{name}_unit": ds[name].attrs.get("units") for name in rows}
+    marks = units | {"caveat": " ".join(caveats_of(ds))}
+    columns |= {
+        name: [as_text(text)] * len(rows) for name, text in marks.items() if text and name not in columns
+    }
+    stream = io.StringIO()
+    writer = csv.writer(stream)
+    writer.writerow(map(as_text, columns))
+    writer.writerows(zip(*columns.values(), strict=True))
+    return stream.getvalue()
+
+
+def _cells(column: pd.Series) -> list[str]:
+    if column.dtype.kind == "f":
+        return ["" if value != value else repr(value).removesuffix(".0") for value in column.tolist()]
+    if column.dtype.kind in "biu":
+        return [str(value).lower() for value in column.tolist()]
+    return [as_text(str(value)) for value in column.fillna("").tolist()]
+
+
+def _summary(ds: xr.Dataset, metric: str | None, baseline: int | None) -> Table:
+    cases = cases_of(ds, metric)
+    table = (
+        scaling_table(curves_of(ds, cases, baseline), detail_of=ds)
+        if scales(ds, cases)
+        else case_table(cases)
+    )
+    table.notes += caveats_of(ds)
+    return table
+
+
+def markdown_text(ds: xr.Dataset, metric: str | None = None, baseline: int | None = None) -> str:
+    table = _summary(ds, metric, baseline)
+    rule = ["---:" if numeric else ":---" for numeric in table.numeric]
+    headings, *rows = [[_markdown(cell) for cell in row] for row in [table.headings, *table.rows]]
+    lines = [f"| {' | '.join(row)} |" for row in [headings, rule, *rows]]
+    return "\n".join([*lines, "", " ".join(map(_markdown, table.notes))]).rstrip() + "\n"
+
+
+def _markdown(text: str) -> str:
+    escaped = re.sub(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def latex_text(ds: xr.Dataset, metric: str | None = None, baseline: int | None = None) -> str:
+    """A table that needs no package."""
+    table = _summary(ds, metric, baseline)
+    headings, *rows = [
+        "    " + " & ".join(map(_latex, row)) + r" \\" for row in [table.headings, *table.rows]
+    ]
+    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    caption = _latex(" ".join([f"{ds.attrs.get('name', 'Results')}.", *table.notes]))
+    rule = r"    \hline"
+    opening = [r"\begin{table}", r"  \centering\footnotesize", rf"  \caption{{{caption}}}"]
+    body = [rf"  \begin{{tabular}}{{{alignment}}}", rule, headings, rule, *rows, rule, r"  \end{tabular}"]
+    return "\n".join([*opening, *body, r"\end{table}", ""])
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in one_line(text))

@@ -1,0 +1,143 @@
+"""Which figures a Dataset deserves, and each of them as a file."""
+
+import io
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from scalesweep.analysis.cases import Cases, cases_of
+from scalesweep.analysis.curves import Curves, curves_of, scales
+from scalesweep.analysis.layout import ROOFLINE, key_called, keys_of, metric_names, metric_of
+from scalesweep.analysis.selection import select
+from scalesweep.analysis.storage import StrPath, replacing
+from scalesweep.analysis.wording import case_name, file_name, label, plural, varying
+from scalesweep.model.errors import InputError
+
+FORMATS = ("pdf", "svg", "png")
+_MOST_PANELS = 16
+_MOST_MATRICES = 4
+_MOST_NAMED = 36  # cases
+_OPERATIONS = ("algorithm", "benchmark", "test")  # labels whose curves are not comparable
+_STYLE: dict[Any, Any] = {"font.size": 10, "pdf.fonttype": 42, "svg.hashsalt": "scalesweep"}
+_DRAWING = threading.Lock()  # matplotlib's settings are global, and several studies may end at once
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure that is not drawn yet, so that choosing costs no import of matplotlib."""
+
+    name: str
+    caption: str
+    plot: str  # a function in `plots`
+    ds: xr.Dataset
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def charts_of(
+    ds: xr.Dataset, cases: Cases, curves: Curves | None, baseline: int | None = None
+) -> list[Chart]:
+    charts = [] if curves is None else list(_scaling_charts(ds, curves, baseline))
+    charts += _table_charts(ds, cases.metric.name)
+    if all(name in ds.variables and (ds[name] > 0).any() for name in ROOFLINE):
+        caption = "Roofline at the smallest count. The roof is the measured memory bandwidth; no compute peak is drawn."
+        charts.append(Chart("roofline", caption, "plot_roofline", ds))
+    # A long list of single values is a table, and plotting it says nothing more.
+    telling = len(cases) <= _MOST_NAMED or (cases.stats["repeats"] > 1).any()
+    if not charts and len(cases) > 1 and telling and cases.stats["median"].nunique() > 1:
+        caption = f"Median {cases.metric.name} of each case, with its interval."
+        charts.append(Chart("cases", caption, "plot_cases", ds, {"metric": cases.metric.name}))
+    return charts
+
+
+def _scaling_charts(ds: xr.Dataset, curves: Curves, baseline: int | None) -> Iterator[Chart]:
+    metric = {"metric": curves.cases.metric.name}
+    if curves.points["curve"].duplicated().any():
+        where = " on the best decomposition" if curves.has_decompositions else ""
+        caption = f"Median {curves.cases.metric.name}{where}, with its interval. Dashed: ideal scaling."
+        yield Chart("scaling", caption, "plot_scaling", ds, metric | {"baseline": baseline})
+        caption = "Parallel efficiency, with its interval."
+        yield Chart("efficiency", caption, "plot_efficiency", ds, metric | {"baseline": baseline})
+    if curves.has_decompositions and not curves.ranking["best"].all():
+        caption = "Decompositions side by side. One whose interval reaches 0% is tied with the best."
+        yield Chart("decompositions", caption, "plot_decompositions", ds, metric)
+
+
+def _table_charts(ds: xr.Dataset, headline: str) -> Iterator[Chart]:
+    if not any(key_called(key, keys_of(ds)) for key in ("size", "src")):
+        return
+    usual = [name for name in ("latency", "bandwidth", "busbw") if name in metric_names(ds)]
+    for metric in dict.fromkeys([headline, *usual]):
+        cases = cases_of(ds, metric)
+        size = key_called("size", cases.keys)
+        if size and cases.labels[size].dtype.kind in "iuf" and cases.labels[size].nunique() > 1:
+            operation = [name for name in _OPERATIONS if name in varying(cases.labels)][:1]
+            panels = cases.labels[cases.labels[size] > 0][operation]
+            yield from _panels(ds, metric, "sizes", "by message size", panels, _MOST_PANELS)
+        elif {"src", "dst"} <= set(cases.keys) and len(cases):
+            panels = varying(cases.labels.drop(columns=["src", "dst"]))
+            yield from _panels(ds, metric, "matrix", "between peers", panels, _MOST_MATRICES)
+
+
+def _panels(
+    ds: xr.Dataset, metric: str, kind: str, how: str, labels: pd.DataFrame, most: int
+) -> Iterator[Chart]:
+    """A chart for each distinct row of `labels`; of too many, those with the most data."""
+    title, name = f"Median {metric_of(ds, metric).title} {how}", f"{kind}-{file_name(metric)}"
+    if labels.columns.empty:
+        yield Chart(name, f"{title}.", f"plot_{kind}", ds, {"metric": metric})
+        return
+    panels = labels.value_counts(sort=False, dropna=False).sort_values(ascending=False, kind="stable")
+    more = f" Not drawn: {plural(len(panels) - most, 'more case')}." if len(panels) > most else ""
+    for index, case in enumerate(panels.index[:most].to_frame().to_dict("records"), 1):
+        caption = f"{title}, for {case_name(case)}.{more if index == most else ''}"
+        part = select(ds, {axis: [label(value)] for axis, value in case.items()})
+        yield Chart(f"{name}-{index}", caption, f"plot_{kind}", part, {"metric": metric})
+
+
+def render(chart: Chart, file_format: str, *, for_browser: bool = False) -> bytes:
+    """For a browser, text stays text; for a paper, SVG letters are outlines and PDF fonts are embedded."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    from scalesweep.analysis import plots
+    from scalesweep.analysis.plots.style import SIZE, height_needed
+
+    style = _STYLE | {"svg.fonttype": "none" if for_browser else "path"}
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
+    stream = io.BytesIO()
+    with _DRAWING, rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure(figsize=SIZE, layout="constrained")
+        ax = getattr(plots, chart.plot)(chart.ds, ax=figure.add_subplot(), **chart.options)
+        figure.set_figheight(height_needed(ax))
+        figure.savefig(stream, format=file_format, dpi=300, metadata=undated)
+    return stream.getvalue()
+
+
+def save_figures(
+    ds: xr.Dataset,
+    folder: StrPath,
+    file_format: str = "pdf",
+    metric: str | None = None,
+    *,
+    baseline: int | None = None,
+) -> list[Path]:
+    """Write the report's figures as "pdf", "svg" or "png", and return their paths."""
+    if file_format not in FORMATS:
+        raise InputError(
+            f"figures cannot be saved as '{file_format}'", fix=f"Choose from: {', '.join(FORMATS)}."
+        )
+    cases = cases_of(ds, metric)
+    curves = curves_of(ds, cases, baseline) if scales(ds, cases) else None
+    paths = []
+    for chart in charts_of(ds, cases, curves, baseline):
+        paths.append(Path(folder) / f"{chart.name}.{file_format}")
+        with replacing(paths[-1]) as scratch:
+            scratch.write_bytes(render(chart, file_format))
+    return paths

@@ -1,0 +1,314 @@
+"""The commands `report`, `compare`, `join`, `import` and `export`. Handlers import what they need."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scalesweep.model.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_TEXT_FORMATS = ("csv", "markdown", "latex")
+_PERFLIB_FORMATS = ("rocfft-dat", "mdat", "ptsdat", "sdat")
+_FIGURE_FORMATS = ("pdf", "svg", "png")
+_FORMAT_ALIASES = {"md": "markdown", "tex": "latex", "nc": "netcdf", "dat": "rocfft-dat"}
+_COMPARE_STATUS = {"pass": 0, "regression": 1, "inconclusive": 2}
+
+
+def add_commands(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    _add_report(subparsers.add_parser("report", help="print the summary table and write report.html"))
+    _add_compare(subparsers.add_parser("compare", help="test two sets of results for a regression"))
+    _add_join(subparsers.add_parser("join", help="join results along a new dimension"))
+    _add_import(subparsers.add_parser("import", help="read other tools' results"))
+    _add_export(subparsers.add_parser("export", help="write results as a table, a file or figures"))
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", metavar="DIR", type=Path)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: DIR/report.html")
+    parser.add_argument(
+        "--threshold", type=_fraction, default=0.7, help="the efficiency to reach (default: 0.7)"
+    )
+    _add_view(parser)
+    parser.set_defaults(handler=_report)
+
+
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 no regression, 1 a regression, 2 it cannot judge."
+    parser.add_argument("old", metavar="OLD", type=Path)
+    parser.add_argument("new", metavar="NEW", type=Path)
+    parser.add_argument("--json", action="store_true", help="print every case as JSON")
+    parser.add_argument(
+        "--least-effect",
+        type=_fraction,
+        default=0.02,
+        help="the least change worth reporting (default: 0.02)",
+    )
+    _add_view(parser, baseline=False)
+    parser.set_defaults(handler=_compare)
+
+
+def _add_join(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", metavar="DIR", type=Path, nargs="+")
+    parser.add_argument("--out", type=Path, metavar="DIR", required=True)
+    parser.add_argument(
+        "--along", metavar="NAME", default="campaign", help="the new dimension (default: campaign)"
+    )
+    parser.add_argument("--label", action="append", help="one for each DIR (default: their names)")
+    parser.add_argument("--flat", action="store_true", help="store the flat form")
+    parser.set_defaults(handler=_join)
+
+
+def _add_import(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("format", type=_format, choices=["csv", "netcdf", "rocfft-dat"])
+    parser.add_argument("paths", metavar="PATH", type=Path, nargs="+")
+    parser.add_argument("--out", type=Path, metavar="DIR", required=True)
+    parser.add_argument(
+        "--kind", type=str.lower, choices=["strong", "weak"], default="strong", help="of scaling"
+    )
+    parser.add_argument(
+        "--weak", dest="kind", action="store_const", const="weak", help="short for --kind weak"
+    )
+    parser.add_argument("--count", metavar="COLUMN", help="what is scaled")
+    parser.add_argument("--along", metavar="NAME", help="the dimension that tells several PATHs apart")
+    parser.add_argument("--flat", action="store_true", help="store the flat form")
+    columns = parser.add_argument_group("CSV columns")
+    columns.add_argument("--decomposition", metavar="COLUMN")
+    columns.add_argument("--repeat", metavar="COLUMN")
+    for flag, meaning in {
+        "--axis": "a parameter, even if it is a number",
+        "--key": "tells apart the rows of one run, like a message size",
+        "--metric": "a measurement; the first is the headline",
+        "--ignore": "leave it out",
+    }.items():
+        columns.add_argument(flag, metavar="COLUMN", action="append", default=[], help=meaning)
+    for flag in ("higher", "lower"):
+        columns.add_argument(
+            f"--{flag}", metavar="COLUMN", action="append", default=[], help=f"{flag} is better"
+        )
+    columns.add_argument(
+        "--unit", metavar="COLUMN=UNIT", type=_pair, action="append", default=[], help="of bare numbers"
+    )
+    columns.add_argument("--decimal", choices=["point", "comma"], help="where 1,234 could be either")
+    parser.set_defaults(handler=_import)
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    formats = [*_TEXT_FORMATS, "netcdf", *_PERFLIB_FORMATS, *_FIGURE_FORMATS]
+    parser.add_argument("results", metavar="DIR", type=Path)
+    parser.add_argument("--format", type=_format, choices=formats, required=True)
+    parser.add_argument(
+        "--out", type=Path, metavar="PATH", help="default: text is printed, and files go in DIR/export"
+    )
+    parser.add_argument("--reference", type=Path, metavar="DIR", help="the run that .sdat speed-ups are over")
+    _add_view(parser)
+    parser.set_defaults(handler=_export)
+
+
+def _add_view(parser: argparse.ArgumentParser, *, baseline: bool = True) -> None:
+    parser.add_argument("--metric", metavar="NAME", help="default: the headline metric")
+    parser.add_argument(
+        "--select",
+        metavar="AXIS=VALUE",
+        type=_pair,
+        action="append",
+        default=[],
+        help="keep only these cases",
+    )
+    if baseline:
+        parser.add_argument("--baseline", metavar="COUNT", type=int, help="default: the smallest count")
+
+
+def _format(text: str) -> str:
+    name = text.lower().removeprefix("rocfft-").removeprefix(".")
+    return _FORMAT_ALIASES.get(name, name)
+
+
+def _fraction(text: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a fraction such as 0.05 or 5%, not {text!r}") from None
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def _open(paths: list[Path], selection: list[tuple[str, str]]) -> list[xr.Dataset]:
+    """Each Dataset, cut down to the selected cases along those axes that it has."""
+    from scalesweep.analysis.selection import select_text
+    from scalesweep.analysis.storage import read_dataset
+
+    return select_text([read_dataset(path) for path in paths], selection)
+
+
+def _folder(results: Path) -> Path:
+    return results if results.is_dir() else results.parent
+
+
+def _report(args: argparse.Namespace) -> int:
+    from scalesweep.analysis.report import write_report
+    from scalesweep.analysis.summary import summary_text
+
+    [ds] = _open([args.results], args.select)
+    path = args.out or _folder(args.results)
+    path = path / "report.html" if path.is_dir() else path
+    write_report(ds, path, args.metric, baseline=args.baseline, threshold=args.threshold)
+    print(f"{summary_text(ds, args.metric, baseline=args.baseline)}\n\nReport: {path}")
+    return 0
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from scalesweep.analysis.comparison import compare
+    from scalesweep.analysis.comparison.telling import comparison_data, comparison_text
+    from scalesweep.analysis.exchange.perflib_writing import perflib_table
+
+    old, new = _open([args.old, args.new], args.select)
+    comparison = compare(old, new, args.metric, least_effect=args.least_effect)
+    if args.json:
+        is_rocfft = "token" in comparison.labels and comparison.metric.name == "time"
+        extra = perflib_table(old, new, comparison.labels) if is_rocfft else None
+        print(json.dumps(comparison_data(comparison, extra), indent=2, allow_nan=False))
+    else:
+        print(comparison_text(comparison))
+    return _COMPARE_STATUS[comparison.verdict]
+
+
+def _join(args: argparse.Namespace) -> int:
+    from scalesweep.analysis.joining import distinct_names, join
+
+    labels = args.label or distinct_names(args.results)
+    if not len(set(labels)) == len(labels) == len(args.results):
+        raise InputError("each DIR needs one label of its own", key="--label")
+    return _store(
+        join(dict(zip(labels, _open(args.results, []), strict=True)), args.along, flat=args.flat), args.out
+    )
+
+
+def _import(args: argparse.Namespace) -> int:
+    readers = {"csv": _read_csv, "netcdf": _read_netcdf, "rocfft-dat": _read_perflib}
+    return _store(readers[args.format](args), args.out)
+
+
+def _read_csv(args: argparse.Namespace) -> xr.Dataset:
+    from scalesweep.analysis.exchange.csv_options import CsvOptions
+    from scalesweep.analysis.exchange.csv_reading import read_csv
+
+    options = CsvOptions(
+        count=args.count,
+        decomposition=args.decomposition,
+        repeat=args.repeat,
+        axes=args.axis,
+        keys=args.key,
+        metrics=args.metric,
+        ignore=args.ignore,
+        units=dict(args.unit),
+        better=dict.fromkeys(args.higher, "higher") | dict.fromkeys(args.lower, "lower"),
+        kind=args.kind,
+        decimal={"point": ".", "comma": ","}.get(args.decimal),
+        along=args.along,
+        flat=args.flat,
+    )
+    return read_csv(args.paths, options)
+
+
+def _read_netcdf(args: argparse.Namespace) -> xr.Dataset:
+    from scalesweep.analysis.exchange.netcdf import read_netcdf
+    from scalesweep.analysis.joining import distinct_names, join
+
+    parts = [read_netcdf(path, count=args.count, kind=args.kind) for path in args.paths]
+    if len(parts) == 1:
+        return parts[0]
+    return join(
+        dict(zip(distinct_names(args.paths), parts, strict=True)), args.along or "campaign", flat=args.flat
+    )
+
+
+def _read_perflib(args: argparse.Namespace) -> xr.Dataset:
+    from scalesweep.analysis.exchange.perflib_reading import read_perflib
+
+    return read_perflib(args.paths, along=args.along, flat=args.flat)
+
+
+def _store(ds: xr.Dataset, out: Path) -> int:
+    """Make a results folder with no runs. It may replace another such, but never a campaign's."""
+    from scalesweep.analysis.layout import provenance_of
+    from scalesweep.analysis.report import write_report
+    from scalesweep.analysis.storage import FILE_NAME, read_dataset, write_dataset
+    from scalesweep.analysis.summary import summary_text
+
+    if (out / "runs").exists() or ((out / FILE_NAME).exists() and "derived" not in read_dataset(out).attrs):
+        raise InputError(
+            "holds a campaign's results, which this would replace", file=out, fix="Choose another --out."
+        )
+    write_dataset(ds.assign_attrs(derived=1), out / FILE_NAME)
+    write_report(ds, out / "report.html")
+    told = [provenance_of(ds).get("imported", ""), summary_text(ds), f"Report: {out / 'report.html'}"]
+    print("\n\n".join(filter(None, told)))
+    return 0
+
+
+def _export(args: argparse.Namespace) -> int:
+    from scalesweep.analysis.figures import save_figures
+    from scalesweep.analysis.storage import write_dataset
+
+    [ds] = _open([args.results], args.select)
+    default = _folder(args.results) / "export"
+    if args.out and args.out.resolve() == (_folder(args.results) / "results.nc").resolve():
+        raise InputError("is the file being exported", file=args.out, fix="Choose another --out.")
+    if args.format in _TEXT_FORMATS:
+        written = _export_text(ds, args)
+    elif args.format in _PERFLIB_FORMATS:
+        written = _export_perflib(ds, args, args.out or default)
+    elif args.format == "netcdf":
+        written = [args.out or default / "results.nc"]
+        write_dataset(ds, written[0])
+    elif not (
+        written := save_figures(ds, args.out or default, args.format, args.metric, baseline=args.baseline)
+    ):
+        raise InputError("has too little to draw a figure of", file=args.results)
+    for path in written:
+        print(f"Wrote {path}")
+    return 0
+
+
+def _export_text(ds: xr.Dataset, args: argparse.Namespace) -> list[Path]:
+    from scalesweep.analysis.exchange.writing import csv_text, latex_text, markdown_text
+    from scalesweep.analysis.storage import write_text
+
+    tables = {"markdown": markdown_text, "latex": latex_text}
+    text = csv_text(ds) if args.format == "csv" else tables[args.format](ds, args.metric, args.baseline)
+    if args.out is None:
+        print(text, end="")
+        return []
+    write_text(text, args.out)
+    return [args.out]
+
+
+def _export_perflib(ds: xr.Dataset, args: argparse.Namespace, out: Path) -> list[Path]:
+    from scalesweep.analysis.exchange.perflib_writing import perflib_files
+    from scalesweep.analysis.storage import write_text
+
+    extension = args.format.removeprefix("rocfft-")
+    one_file = out.suffix == f".{extension}" and not out.is_dir()
+    kinds = ["dat", "mdat", "ptsdat", "sdat"] if extension == "dat" and not one_file else [extension]
+    reference = _open([args.reference], [])[0] if args.reference else None
+    texts = perflib_files(ds, kinds, reference)
+    if not texts:
+        raise InputError(
+            "a speed-up needs two runs with a file of the same name", fix="Name the other with --reference."
+        )
+    if one_file and len(texts) > 1:
+        raise InputError(f"these results make {len(texts)} files", file=out, fix="Give --out a folder.")
+    paths = {out if one_file else out / name: text for name, text in texts.items()}
+    for path, text in paths.items():
+        write_text(text, path)
+    return list(paths)
