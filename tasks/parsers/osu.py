@@ -15,7 +15,7 @@ from scalesweep.tasks.parsers.numbers import (
 from scalesweep.tasks.parsers.running import limit_rows
 from scalesweep.tasks.parsers.verdicts import cut_off, failed, not_found, quoted
 
-_TITLE = re.compile(r"# ?OSU[ -]?(?:MPI\S*(?: MANAGED)? )?(.*?)(?: Test)?(?: v\d\S*)?")
+_TITLE = re.compile(r"# ?OSU[ -]?(?:MPI\S*(?: MANAGED)? )?(.*?)(?: Test)?(?: v\d.*)?")
 # Headings hold single spaces and may touch, so each ends at its unit or is a known word.
 _HEADING = re.compile(
     r"Transmit Size|Size|Iterations|Validation|Partitions|MB/s|Messages/s|[A-Z][\w. ]{0,40}?\([^()]{1,20}\)"
@@ -62,7 +62,7 @@ def parse(lines: Iterable[str]) -> list[Row]:
     labels: Row = {"test": "unknown"}
     awaits_table = False
     for line in lines:
-        text = line.strip()
+        text = " ".join(line.split())
         if "DATA VALIDATION ERROR" in text:
             raise failed("OSU", text)
         if text.startswith(("# OSU", "#OSU")) and (title := _TITLE.fullmatch(text[:200])):

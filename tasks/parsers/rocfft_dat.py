@@ -12,7 +12,7 @@ from scalesweep.tasks.parsers.rocfft_token import Problem, read_token
 from scalesweep.tasks.parsers.running import limit_rows
 from scalesweep.tasks.parsers.verdicts import quoted
 
-_ROW_START = re.compile(r'"?(?:(?:complex|real)_|[123][\s,;]+[0-9])')
+_ROW_START = re.compile(r'"?(?:(?:complex|real)_|[123][\s,;]+[0-9])', re.IGNORECASE)
 _TITLE = re.compile(r"(half|single|double)_(forward|backward)_(real|complex)_(in-place|out-of-place)")
 
 

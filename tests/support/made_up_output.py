@@ -75,8 +75,8 @@ node2:8:8 [1] NCCL INFO 2 coll channels
 """
     + _NCCL_END,
     "nccl/per-iteration": """#      out-of-place (+ per-iteration)       in-place (+ per-iteration)
-# size count type redop root time algbw busbw #wrong i_min i_max time algbw busbw #wrong i_min i_max timestamp
-     8  2 float sum -1 10.5 1.00 1.50 0 9.0 12.0 11.5 2.00 3.00 N/A 9.0 12.0  2026-01-02 03:04:05
+# size count type redop root time algbw busbw #wrong i_min time algbw busbw #wrong i_min timestamp
+     8  2 float sum -1 10.5 1.00 1.50 0 9.0 11.5 2.00 3.00 N/A 9.0  2026-01-02 03:04:05
 """
     + _NCCL_END,
     "osu/barrier": "# OSU MPI Non-blocking Barrier Latency Test v5.6\n"

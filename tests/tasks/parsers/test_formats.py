@@ -12,49 +12,78 @@ from scalesweep.tasks.parsers.rocfft_dat import Dat, DatRow, read_dat
 from scalesweep.tasks.parsers.rocfft_token import Problem, read_token
 from support.made_up_output import OUTPUT, TOKEN, parser_of
 
-FFT = dict(token=TOKEN, transform="forward_complex", precision="single", placement="in-place")
-FFT |= dict(length="8x4", batch=2)
-NCCL = dict(size=8, type="float", redop="sum", time=10.5, algbw=1, busbw=1.5, avg_busbw=3.25)
-NCCL |= dict(time_inplace=11.5, algbw_inplace=2, busbw_inplace=3)
-HPCC = dict(success=1, lang="C", commworldprocs=2, ranks=2)
-SHMEM = dict(size=8, latency=2.5, bandwidth=0.01, msg_rate=400000)
-TRANSFER = dict(action="a", src=11, dst=22, peers=True, bidirectional=False, bandwidth=5.5, duration=0.25)
-PUT = dict(benchmark="Unidir_put", ranks=2, mode="aggregate")
+FFT = {"token": TOKEN, "transform": "forward_complex", "precision": "single", "placement": "in-place"}
+FFT |= {"length": "8x4", "batch": 2}
+NCCL = {"size": 8, "type": "float", "redop": "sum", "time": 10.5, "algbw": 1, "busbw": 1.5, "avg_busbw": 3.25}
+NCCL |= {"time_inplace": 11.5, "algbw_inplace": 2, "busbw_inplace": 3}
+HPCC = {"success": 1, "lang": "C", "commworldprocs": 2, "ranks": 2}
+SHMEM = {"size": 8, "latency": 2.5, "bandwidth": 0.01, "msg_rate": 400000}
+TRANSFER = {
+    "action": "a",
+    "src": 11,
+    "dst": 22,
+    "peers": True,
+    "bidirectional": False,
+    "bandwidth": 5.5,
+    "duration": 0.25,
+}
+PUT = {"benchmark": "Unidir_put", "ranks": 2, "mode": "aggregate"}
 
 ROWS = {
     "babelstream": [
-        dict(
-            kernel="Triad",
-            bandwidth=90.5,
-            bandwidth_unit="GiB/s",
-            min_time=0.01,
-            max_time=0.03,
-            avg_time=0.02,
-        )
+        {
+            "kernel": "Triad",
+            "bandwidth": 90.5,
+            "bandwidth_unit": "GiB/s",
+            "min_time": 0.01,
+            "max_time": 0.03,
+            "avg_time": 0.02,
+        }
     ],
     "hpcc": [dict(HPCC, run=1, hpl_tflops=0.25), dict(HPCC, run=2, hpl_tflops=0.5)],
-    "hpcg": [dict(gflops=3.5, time=60.5, ranks=2)],
-    "hpl": [dict(variant="WC0", n=9000, nb=1024, p=1, q=2, time=3.5, gflops=2e4, residual=0.00025)],
+    "hpcg": [{"gflops": 3.5, "time": 60.5, "ranks": 2}],
+    "hpl": [
+        {
+            "variant": "WC0",
+            "n": 9000,
+            "nb": 1024,
+            "p": 1,
+            "q": 2,
+            "time": 3.5,
+            "gflops": 2e4,
+            "residual": 0.00025,
+        }
+    ],
     "imb": [dict(PUT, size=8, repetitions=1000, latency=0.5, bandwidth=16), dict(PUT, size=16)],
-    "lammps": [dict(run=1, time=2.5, ranks=2, steps=100, atoms=500, ns_per_day=3.456, timesteps_per_s=40)],
-    "nastja": [dict(time_per_step=0.005, ranks=2048, decomposition="8x16x16")],
+    "lammps": [
+        {
+            "run": 1,
+            "time": 2.5,
+            "ranks": 2,
+            "steps": 100,
+            "atoms": 500,
+            "ns_per_day": 3.456,
+            "timesteps_per_s": 40,
+        }
+    ],
+    "nastja": [{"time_per_step": 0.005, "ranks": 2048, "decomposition": "8x16x16"}],
     "nccl/debug": [dict(NCCL, ranks=2)],
     "nccl/in-place": [
-        dict(
-            size=8,
-            type="half",
-            redop="max",
-            time_inplace=10.5,
-            algbw_inplace=1,
-            busbw_inplace=1.5,
-            avg_busbw=3.25,
-        )
+        {
+            "size": 8,
+            "type": "half",
+            "redop": "max",
+            "time_inplace": 10.5,
+            "algbw_inplace": 1,
+            "busbw_inplace": 1.5,
+            "avg_busbw": 3.25,
+        }
     ],
     "nccl/per-iteration": [NCCL],
-    "osu/barrier": [dict(test="Non-blocking Barrier Latency", size=0, latency=4.5, overlap=10)],
+    "osu/barrier": [{"test": "Non-blocking Barrier Latency", "size": 0, "latency": 4.5, "overlap": 10}],
     "osu/datatypes": [
-        dict(test="Bandwidth", datatype="MPI_CHAR", size=4, bandwidth=1.5),
-        dict(test="Bandwidth", datatype="MPI_INT", size=4, bandwidth=2.5),
+        {"test": "Bandwidth", "datatype": "MPI_CHAR", "size": 4, "bandwidth": 1.5},
+        {"test": "Bandwidth", "datatype": "MPI_INT", "size": 4, "bandwidth": 2.5},
     ],
     "rocfft": [dict(FFT, sample=1, time=0.5, gflops=0.0032), dict(FFT, sample=2, time=0.25, gflops=0.0064)],
     "rocfft/dyna": [dict(FFT, library=1, sample=1, time=0.5), dict(FFT, library=2, sample=1, time=0.25)],
@@ -62,12 +91,17 @@ ROWS = {
     "rocfft-dat/5.2": [dict(FFT, sample=1, time=0.5)],
     "rocshmem/1.5": [dict(SHMEM, test="Blocking Gets")],
     "rocshmem/6.4": [dict(SHMEM, test="AMO Add")],
-    "rocshmem/init": [dict(test="Init")],
-    "rvs-pqt/2018": [TRANSFER, dict(action="a", src=22, dst=11, bidirectional=False, duration=0)],
+    "rocshmem/init": [{"test": "Init"}],
+    "rvs-pqt/2018": [TRANSFER, {"action": "a", "src": 22, "dst": 11, "bidirectional": False, "duration": 0}],
     "rvs-pqt/old-json": [dict(TRANSFER, distance=15)],
-    "rvs-pqt/json": [dict(action="a", src=11, dst=22, bandwidth=5.5), dict(action="a", src=11, dst=33)],
-    "walberla/6": [dict(iteration=1, mlups_per_process=100.5, time_per_step=0.02)],
-    "walberla/7": [dict(iteration=1, ranks=4, time=2, time_per_step=0.02, mlups=400, mlups_per_process=100)],
+    "rvs-pqt/json": [
+        {"action": "a", "src": 11, "dst": 22, "bandwidth": 5.5},
+        {"action": "a", "src": 11, "dst": 33},
+    ],
+    "walberla/6": [{"iteration": 1, "mlups_per_process": 100.5, "time_per_step": 0.02}],
+    "walberla/7": [
+        {"iteration": 1, "ranks": 4, "time": 2, "time_per_step": 0.02, "mlups": 400, "mlups_per_process": 100}
+    ],
 }
 
 
