@@ -4,12 +4,12 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from scalesweep.model.campaign import Campaign, Input
+from scalesweep.model.campaign import Campaign, Input, Scaling
+from scalesweep.model.site import Site
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _ADDED_TO = {"skip", "checks", "setup", "discard", "untracked"}
-_INPUT_SOURCES = {"template", "text", "link", "copy_from"}
 
 
 def with_defaults(campaign: Campaign, *, sweep: dict[str, Any] | None = None, **settings: Any) -> Campaign:
@@ -22,11 +22,24 @@ def with_defaults(campaign: Campaign, *, sweep: dict[str, Any] | None = None, **
     return merged if sweep is None else merged.model_copy(update={"sweep": sweep})
 
 
+def one_rank_per_gpu(campaign: Campaign, site: Site, count: str, values: list[int]) -> dict[str, Any]:
+    """Keys of `[scaling]` that give each rank a GPU. If the user gave no size, `count` takes `values`."""
+    scaling = campaign.scaling or Scaling()
+    if scaling.gpus is not None:
+        return {}
+    if scaling.ranks is not None:
+        return {"gpus": "{{ ranks }}"}
+    if scaling.nodes is not None:
+        return {"gpus": f"{{{{ nodes * {site.gpus_per_node or 1} }}}}"}
+    return {"gpus": "{{ ranks }}"} | {count: values[0] if scaling.count else values}
+
+
 def _merged(suite: Model, user: Model) -> Model:
-    if isinstance(user, Input) and user.model_fields_set & _INPUT_SOURCES:
-        return user
+    keys = suite.model_fields_set
+    if isinstance(user, Input):  # the user's source stands, and only a document can be patched
+        keys = keys & {"set"} if user.link is None and user.copy_from is None else set()
     changes = {}
-    for key in suite.model_fields_set:
+    for key in keys:
         ours, theirs = getattr(suite, key), getattr(user, key)
         if key not in user.model_fields_set or theirs is None:
             changes[key] = ours

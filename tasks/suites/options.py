@@ -34,6 +34,12 @@ def read_options(campaign: Campaign, options: Mapping[str, Option]) -> dict[str,
     return {name: _converted(name, entry, options) for name, entry in campaign.sweep.items()} | defaults
 
 
+def read_option(campaign: Campaign, name: str, option: Option) -> Any:
+    """The one value of an option on which the others depend."""
+    value = single(campaign.sweep, name)
+    return option.default if value is None else _converted(name, value, {name: option})
+
+
 def names_in(sweep: Mapping[str, Any]) -> list[str]:
     """Each variable that a sweep sets, those that move together included."""
     names = list(sweep)
@@ -60,6 +66,17 @@ def single(sweep: Mapping[str, Any], name: str) -> Any:
     return values[0] if values else None
 
 
+def take(sweep: dict[str, Any], name: str) -> Any:
+    """Remove an option that only the suite reads, so that it is no part of run ids, and give its value."""
+    if name not in sweep and name in names_in(sweep):
+        raise InputError(
+            "this option takes one value", key=f"sweep.{name}", fix="Set it on a line of its own."
+        )
+    value = single(sweep, name)
+    sweep.pop(name, None)
+    return value
+
+
 def lookup(name: str, table: Mapping[Any, Any]) -> str:
     """A derived value: the entry of `table` for the variable `name`.
 
@@ -81,13 +98,15 @@ def one_of(*choices: str) -> Convert:
     return convert
 
 
-def whole_number(least: int = 1) -> Convert:
+def whole_number(least: int = 1, most: int | None = None) -> Convert:
+    fix = f"Give {least} or more." if most is None else f"Give {least} to {most}."
+
     def convert(value: Any) -> int:
         if isinstance(value, bool) or not re.fullmatch(r"\s*[0-9]{1,18}(\.0)?\s*", str(value)):
-            raise InputError(f"{value!r} is not a whole number", fix=f"Give {least} or more.")
+            raise InputError(f"{value!r} is not a whole number", fix=fix)
         number = int(str(value).partition(".")[0])
-        if number < least:
-            raise InputError(f"{number} is too small", fix=f"Give {least} or more.")
+        if number < least or (most is not None and number > most):
+            raise InputError(f"{number} is too {'small' if number < least else 'large'}", fix=fix)
         return number
 
     return convert
@@ -124,6 +143,8 @@ def _converted(name: str, entry: Any, options: Mapping[str, Option]) -> Any:
         except InputError as error:
             raise InputError(error.cause, key=f"sweep.{key}", fix=error.fix) from None
 
+    if isinstance(entry, dict) and list(entry) == ["value"] and name in options:
+        return {"value": checked(name, entry["value"])}
     if _is_computed(entry):
         return entry
     return [checked(name, item) for item in entry] if isinstance(entry, list) else checked(name, entry)
@@ -132,7 +153,7 @@ def _converted(name: str, entry: Any, options: Mapping[str, Option]) -> Any:
 def _refuse_unused(campaign: Campaign, names: Iterable[str], options: Mapping[str, Option]) -> None:
     """A variable of the user's own is welcome. One that nothing reads is a misspelt option."""
     computed = [entry for entry in campaign.sweep.values() if _is_computed(entry)]
-    readers = campaign.model_dump(exclude={"name", "suite", "sweep", "directory"}, exclude_unset=True)
+    readers = campaign.model_dump(exclude={"name", "suite", "sweep", "directory", "file"}, exclude_unset=True)
     words = set(re.findall(r"\w+", " ".join(_strings([computed, readers]))))
     has_own_template = any(entry.template and not entry.set for entry in campaign.inputs.values())
     for name in names:
