@@ -1,5 +1,6 @@
 """A job's `#SBATCH` options: kept as data, so that a site can change any, and rendered last."""
 
+import math
 import re
 
 from scalesweep.model.durations import slurm_time
@@ -12,7 +13,7 @@ Directives = dict[str, str | bool]
 
 def job_directives(work: Work, site: Site, *, name: str, output: str, seconds: float) -> Directives:
     """The options of a job of exactly `work`'s size, by long name. `output` is a literal path."""
-    shape = work.shape
+    shape = job_shape(work)
     ours: dict[str, str | int | bool | None] = {
         "job-name": name,
         "nodes": shape.nodes,
@@ -28,7 +29,7 @@ def job_directives(work: Work, site: Site, *, name: str, output: str, seconds: f
         "qos": site.qos,
         "constraint": site.constraint,
         "reservation": site.reservation,
-        "nodelist": ",".join(dict.fromkeys(host.partition(":")[0] for host in work.hosts)) or None,
+        "nodelist": ",".join(_named_nodes(work)) or None,
         "output": literal_pattern(str(output)),
     }
     merged = ours | site.directives
@@ -37,6 +38,19 @@ def job_directives(work: Work, site: Site, *, name: str, output: str, seconds: f
         for key, value in merged.items()
         if value is not None and value is not False
     }
+
+
+def job_shape(work: Work) -> Shape:
+    """`work`'s shape, or where it names its hosts, the even shape that holds it on those."""
+    shape, nodes = work.shape, len(_named_nodes(work))
+    if not nodes:
+        return shape
+    ranks, gpus = (nodes * math.ceil(total / nodes) for total in (shape.ranks, shape.gpus))
+    return Shape(nodes, ranks, gpus, shape.threads)
+
+
+def _named_nodes(work: Work) -> list[str]:
+    return list(dict.fromkeys(host.partition(":")[0] for host in work.hosts))[: work.shape.ranks]
 
 
 def gpu_directives(shape: Shape, site: Site) -> dict[str, str]:

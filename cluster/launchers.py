@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
+from scalesweep.cluster.directives import job_shape
 from scalesweep.cluster.programs import (
     Family,
     Program,
@@ -139,12 +140,12 @@ def _launcher(work: Work, site: Site, program: Program | None) -> str | None:
 
 
 def _srun_flags(work: Work, site: Site, program: Program | None) -> list[str]:
-    shape = work.shape
+    shape = job_shape(work)
     inferred = _SRUN_PLUGINS.get(program.library) if program else None
     options = {
         "mpi": "pmi2" if _uses_wheel(work, site, program) else site.mpi or inferred,
         "nodes": shape.nodes,
-        "ntasks": shape.ranks,
+        "ntasks": work.shape.ranks,
         "ntasks-per-node": shape.ranks_per_node,
         "cpus-per-task": shape.threads,  # srun does not take this from sbatch
         "kill-on-bad-exit": 1,

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
@@ -48,9 +48,15 @@ class Program:
     ours: bool = False  # our own Python, whose mpi4py can be pointed at another library
 
 
+@dataclass(frozen=True, slots=True)
+class _Setup:
+    lines: tuple[str, ...]
+    folder: str | os.PathLike[str] = field(compare=False)  # the first run to ask answers for all
+
+
 def find_program(word: str, setup_lines: Sequence[str], cwd: str | os.PathLike[str]) -> Program:
     """Look for `word` as a shell in `cwd` would after `setup_lines`."""
-    paths = search_paths(setup_lines)
+    paths = search_paths(setup_lines, cwd)
     path = _locate(sys.executable if word == PYTHON else word, paths, cwd)
     if path is None:
         return Program(launcher=_first_launcher(paths), paths=paths)
@@ -63,7 +69,7 @@ def with_library(program: Program, libmpi: str) -> Program:
     folders = filter(None, paths.libraries.split(os.pathsep))
     places = [libmpi] if os.sep in libmpi else [os.path.join(folder, libmpi) for folder in folders]
     file = next(filter(os.path.exists, places), None)
-    library = _library_kind(file or libmpi)
+    library = _library_kind(file or libmpi, paths)
     launcher = _own_launcher(file, library, paths) if file else _first_launcher(paths)
     return replace(program, library=library, launcher=launcher)
 
@@ -79,7 +85,7 @@ def installed_mpi(setup_lines: Sequence[str]) -> tuple[Family | None, str | None
     files = (
         str(file) for folder in folders for file in sorted(prefix.glob(f"{folder}/libmpi*.so.[0-9][0-9]"))
     )
-    return family, next((file for file in files if _library_kind(file) == family), None)
+    return family, next((file for file in files if _library_kind(file, paths) in (family, "vendor")), None)
 
 
 def find_launcher(name: str, paths: SearchPaths) -> str | None:
@@ -106,16 +112,17 @@ def launcher_family(launcher: str, paths: SearchPaths) -> Family | None:
     return "mpich" if "HYDRA" in version else None
 
 
-def search_paths(setup_lines: Sequence[str]) -> SearchPaths:
+def search_paths(setup_lines: Sequence[str], cwd: str | os.PathLike[str] = os.curdir) -> SearchPaths:
     """Run the setup lines once. Some work only on a compute node, so a failure is no error here."""
     inherited = SearchPaths(os.environ.get("PATH", os.defpath), os.environ.get("LD_LIBRARY_PATH", ""))
-    return _after_setup(tuple(setup_lines), inherited) if setup_lines else inherited
+    return _after_setup(_Setup(tuple(setup_lines), cwd), inherited) if setup_lines else inherited
 
 
-@cache
-def _after_setup(setup_lines: tuple[str, ...], inherited: SearchPaths) -> SearchPaths:
+@lru_cache(maxsize=256)
+def _after_setup(setup: _Setup, inherited: SearchPaths) -> SearchPaths:
     report = r"""trap 'printf "\0scalesweep-paths\0%s\0%s\0" "$PATH" "${LD_LIBRARY_PATH-}"' EXIT"""
-    output = _output(["bash", "-c", "\n".join([report, *setup_lines])], inherited, _SETUP_SECONDS)
+    script = "\n".join([report, 'cd -- "$1"; shift', *setup.lines])
+    output = _output(["bash", "-c", script, "bash", os.fspath(setup.folder)], inherited, _SETUP_SECONDS)
     _, marked, values = output.rpartition(_PATHS_MARK)
     return SearchPaths(*values.split("\0")[:2]) if marked else inherited
 
@@ -141,11 +148,10 @@ def _locate(word: str, paths: SearchPaths, cwd: str | os.PathLike[str]) -> str |
 def _inspect(path: str, modified: int, paths: SearchPaths) -> Program:
     if _is_our_python(path) or _is_our_python(_interpreter(path, paths)):
         return Program(path, "wheel", wheel_launcher(), paths, ours=True)
-    linked = _output(["ldd", path], paths)
-    match = _LINKED_MPI.search(linked)
+    match = _LINKED_MPI.search(_output(["ldd", path], paths))
     if match is None:
         return Program(path, "unknown", _first_launcher(paths), paths)
-    library = "vendor" if "libpscom" in linked else _library_kind(match[1])
+    library = _library_kind(match[1], paths)
     return Program(path, library, _own_launcher(match[1], library, paths), paths)
 
 
@@ -168,11 +174,12 @@ def _interpreter(path: str, paths: SearchPaths) -> str | None:
     return _locate(match[1], paths, os.sep)
 
 
-def _library_kind(file: str) -> Library:
+@cache
+def _library_kind(file: str, paths: SearchPaths) -> Library:
     real = Path(file).resolve()
     if real in _wheel_files():
         return "wheel"
-    if re.match(_CRAY_MPI, real.name):
+    if re.match(_CRAY_MPI, real.name) or "libpscom" in _output(["ldd", file], paths):
         return "vendor"
     if re.match(r"libmpi(\.so\.[24]0|_ibm)", real.name):
         return "openmpi"

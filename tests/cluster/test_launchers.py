@@ -113,6 +113,11 @@ def test_srun_gets_the_plugin_of_the_programs_mpi(slurm, programs, library):
     assert launch(mpi_work(programs[library], nodes=2), slurm.site()).split() == ["2", "2"]
 
 
+def test_srun_spreads_ranks_over_the_named_hosts(slurm):
+    work = mpi_work("printenv", "SLURMD_NODENAME", ranks=3, hosts=("gpu2", "gpu3"))
+    assert sorted(launch(work, slurm.site(partition="booster")).split()) == ["gpu2", "gpu2", "gpu3"]
+
+
 def test_mpirun_works_inside_a_job(slurm, programs):
     site = slurm.site(launcher="mpirun", cpu_bind="none")
     work = mpi_work("printenv", "SLURMD_NODENAME", nodes=2)
@@ -170,6 +175,7 @@ def test_setup_lines_decide_what_is_found_even_if_they_fail(programs, tmp_path):
     setup = ["echo noise", f"export PATH={tmp_path}:$PATH", "no-such-module-command", "exit 3"]
     assert find_program("solver", setup, ".").path == str(tmp_path / "solver")
     assert find_program("solver", [], ".").path is None
+    assert find_program("solver", ['PATH="$PWD:$PATH"'], tmp_path).path == str(tmp_path / "solver")
     assert find_program("./solver", ["if"], tmp_path).library == "openmpi"
 
 
