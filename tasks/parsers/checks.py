@@ -1,17 +1,17 @@
 """Applies a campaign's `[[checks]]`, which make a run `invalid`."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from scalesweep.model.errors import ParseError
+from scalesweep.model.errors import InputError, ParseError
 from scalesweep.model.reading import CheckRule, Measurements
 from scalesweep.tasks.parsers.searching import find_matches
 from scalesweep.tasks.parsers.verdicts import quoted
 
-_FUNCTIONS = (math.sqrt, math.log2, math.floor, math.ceil, min, max, sum, abs, int, float, round, len)
+if TYPE_CHECKING:
+    from scalesweep.model.templates import Template
 
 
 def check_text(rule: CheckRule, paths: Sequence[Path]) -> None:
@@ -36,14 +36,13 @@ def check_values(rule: CheckRule, measured: Measurements, params: Mapping[str, A
     for name, value in (columns | measured.values).items():
         variables[f"reported_{name}" if name in params else name] = value
     try:
-        test, names = _compiled(rule.expect)
-        holds = bool(test(variables))
-    except Exception as error:
+        expression = _compiled(rule.expect)
+        holds = expression.value(variables)
+    except InputError as error:
         raise ParseError(f"cannot evaluate the check '{rule.expect}': {error}") from None
     if not holds:
-        shown = [
-            f"{name} = {_brief(variables[name])}" for name in names if name in variables.keys() - {"rows"}
-        ]
+        names = sorted((expression.names & variables.keys()) - {"rows"})
+        shown = [f"{name} = {_brief(variables[name])}" for name in names]
         raise _failure(rule, f"expected {rule.expect}" + (f", but {', '.join(shown)}" if shown else ""))
 
 
@@ -57,22 +56,8 @@ def _failure(rule: CheckRule, finding: str) -> ParseError:
     return ParseError(f"{rule.reason} ({finding})" if rule.reason else finding, "invalid")
 
 
-def _multiply(left: Any, right: Any) -> Any:
-    if isinstance(left, Sequence) or isinstance(right, Sequence):
-        raise TypeError("only numbers can be multiplied")
-    return left * right
-
-
 @lru_cache(maxsize=256)
-def _compiled(expression: str) -> tuple[Callable[..., Any], list[str]]:
-    """The expression as a function, and the names that it uses."""
-    from jinja2 import StrictUndefined, meta
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
+def _compiled(expression: str) -> "Template":
+    from scalesweep.model.templates import Template  # Jinja is slow to import
 
-    environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
-    environment.globals.update({function.__name__: function for function in _FUNCTIONS})
-    environment.intercepted_binops = frozenset({"*", "**"})  # either could fill the memory
-    environment.binop_table.update({"*": _multiply, "**": math.pow})
-    source = expression.strip().removeprefix("{{").removesuffix("}}")
-    test = environment.compile_expression(source, undefined_to_none=False)
-    return test, sorted(meta.find_undeclared_variables(environment.parse("{{ " + source + " }}")))
+    return Template.expression(expression, key="")

@@ -16,7 +16,7 @@ PAGE = (ROOT / "docs/reference/parsers.md").read_text()
 
 @pytest.fixture
 def log(tmp_path):
-    (tmp_path / "stdout").write_text("level 1 took 0.5 s\nlevel 2 took 1,234.5 s\nconverged\n")
+    (tmp_path / "stdout").write_text("level 1 took 0.5 s\nlevel 2 took 1234.5 s\nconverged\n")
     return tmp_path / "stdout"
 
 
