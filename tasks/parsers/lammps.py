@@ -1,5 +1,6 @@
 """LAMMPS, from its screen output or its log: one row for each `run` or `minimize`."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -14,6 +15,7 @@ _LOOP = re.compile(
     r"for (?P<steps>\d+) steps with (?P<atoms>\d+) atoms"
 )
 _TASKS = re.compile(r"\S+ CPU use with (\d+) MPI tasks")
+_GRID = re.compile(r"(\d{1,6}) by (\d{1,6}) by (\d{1,6}) MPI processor grid")
 _RATES = {"timesteps/s": "timesteps_per_s", "ns/day": "ns_per_day", "tau/day": "tau_per_day"}
 _RUN_STARTS = ("Per MPI rank memory", "Memory usage per processor", "Setting up ", "Loop time of")
 _FIRST_YEAR_WITH_END_LINE = 2016
@@ -21,6 +23,7 @@ _FIRST_YEAR_WITH_END_LINE = 2016
 
 def parse(lines: Iterable[str]) -> Iterator[Row]:
     row: Row = {}
+    tasks: Row = {}
     runs = 0
     prints_end_line = ended = False
     for line in map(str.lstrip, lines):
@@ -32,7 +35,7 @@ def parse(lines: Iterable[str]) -> Iterator[Row]:
                 if row:
                     yield row
                 runs += 1
-                row = {"run": runs, **_loop_values(loop)}
+                row = {"run": runs, **_loop_values(loop), **tasks}
         elif line.startswith("Performance:") and row:
             prints_end_line = True
             row.update(_rates(line))
@@ -40,8 +43,11 @@ def parse(lines: Iterable[str]) -> Iterator[Row]:
             ended = True
         elif line.startswith("Neighbor list builds"):
             ended = not prints_end_line
-        elif "MPI tasks" in line and row and (tasks := _TASKS.match(line)):
-            row.update(measured([("ranks", tasks[1])]))  # "procs" is ranks times threads
+        elif " MPI " in line:  # the loop line's "procs" are ranks times threads
+            if grid := _GRID.match(line):
+                tasks = {"ranks": math.prod(map(int, grid.groups()))}
+            elif row and (count := _TASKS.match(line)):
+                row.update(measured([("ranks", count[1])]))
         elif line.startswith("LAMMPS (") and (banner := _BANNER.match(line)):
             prints_end_line, ended = int(banner[1]) >= _FIRST_YEAR_WITH_END_LINE, False
     if not row:

@@ -55,6 +55,11 @@ Performance: 3.456 ns/day, 6.944 hours/ns, 40.000 timesteps/s, 20.000 katom-step
 99.0% CPU use with 2 MPI tasks x 4 OpenMP threads
 Total wall time: 0:00:03
 """,
+    "lammps/post-no": """LAMMPS (2 Aug 2023)
+  1 by 1 by 2 MPI processor grid
+Loop time of 2.5 on 8 procs for 100 steps with 500 atoms
+Total wall time: 0:00:03
+""",
     "nastja": """info 0 Start simulation with 2,048 processes on 8x16x16 (2,048) blocks
  * Simulation completed. Total time used: 00:00:03 average time per step: 0.005 s
 """,

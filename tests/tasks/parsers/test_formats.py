@@ -66,6 +66,7 @@ ROWS = {
             "timesteps_per_s": 40,
         }
     ],
+    "lammps/post-no": [{"run": 1, "time": 2.5, "ranks": 2, "steps": 100, "atoms": 500}],
     "nastja": [{"time_per_step": 0.005, "ranks": 2048, "decomposition": "8x16x16"}],
     "nccl/debug": [dict(NCCL, ranks=2)],
     "nccl/in-place": [
