@@ -1,6 +1,7 @@
 """The `nastja` suite: strong and weak scaling of the user's own NAStJA configuration."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ def _config_path(campaign: Campaign, site: Site, sweep: dict[str, Any]) -> Path:
     return path
 
 
-def _domain(scaling: Scaling, files: list[config.ConfigFile]) -> list[int]:
+def _domain(scaling: Scaling, files: list[config.ConfigFile]) -> Sequence[int | str]:
     if scaling.uneven:
         raise InputError("NAStJA's blocks are all of one size", key="scaling.uneven", fix="Remove it.")
     if scaling.domain is None:

@@ -130,7 +130,7 @@ def _box(filling: dict[str, Any], path: Path, key: str) -> list[list[int]]:
             "only a cube with a `box` can grow with the grid, and this filling would leave new blocks empty",
             file=path,
             key=key,
-            fix="Make it a cube, or set `grow_fillings = false` under [sweep] to keep all fillings unchanged.",
+            fix="Make it a cube, or set `grow_fillings = false` under [sweep] to keep it as it is.",
         )
     return [_triple(corner, path, f"{key}.box", least=0) for corner in box]
 
@@ -143,6 +143,7 @@ def _counts_by_type(filling: dict[str, Any]) -> list[int]:
 
 
 def _triple(value: Any, path: Path, key: str, least: int) -> list[int]:
-    if isinstance(value, list) and len(value) == 3 and all(type(n) is int and n >= least for n in value):
-        return value
+    numbers = value if isinstance(value, list) and len(value) == 3 else [None]
+    if all(type(number) in (int, float) and number % 1 == 0 and number >= least for number in numbers):
+        return [int(number) for number in value]
     raise InputError(f"{brief(value)} is not three whole numbers from {least} up", file=path, key=key)

@@ -53,7 +53,7 @@ def values_of(sweep: Mapping[str, Any], name: str) -> list[Any]:
     entry = sweep.get(name, [])
     if _is_computed(entry):
         raise InputError("this option cannot be computed", key=f"sweep.{name}", fix="Write its values out.")
-    values = list(entry) if isinstance(entry, list) else [entry]
+    values = [item for item in entry if not isinstance(item, dict)] if isinstance(entry, list) else [entry]
     values += [table[name] for other in sweep.values() for table in _tables(other) if name in table]
     return list({repr(value): value for value in values}.values())
 

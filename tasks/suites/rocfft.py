@@ -38,7 +38,13 @@ _PROBLEM_FLAGS = (
 
 def suite(campaign: Campaign, site: Site) -> Campaign:
     by_token = _uses_tokens(names_in(campaign.sweep))
-    sweep = read_options(campaign, _COMMON | ({"token": Option(_token)} if by_token else _PROBLEM))
+    sweep = read_options(campaign, _COMMON | ({} if by_token else _PROBLEM))
+    if not by_token and "length" not in names_in(sweep):
+        raise InputError(
+            "the rocfft suite needs problems to run",
+            key="sweep",
+            fix='Give `length = [256, "64x64"]` or `token = ["complex_forward_len_..."]`.',
+        )
     sweep = _with_token_fields(sweep) if by_token else _with_like_lengths(sweep)
     problem = "--token {{ token }}" if by_token else _PROBLEM_FLAGS
     return with_defaults(
@@ -62,12 +68,6 @@ def _uses_tokens(names: list[str]) -> bool:
             "a token says this already",
             key=f"sweep.{described[0]}",
             fix="Give `token` or `length`, not both.",
-        )
-    if not {"token", "length"} & set(names):
-        raise InputError(
-            "the rocfft suite needs problems to run",
-            key="sweep",
-            fix='Give `length = [256, "64x64"]` or `token = ["complex_forward_len_..."]`.',
         )
     return "token" in names
 
@@ -101,12 +101,13 @@ def _with_token_fields(sweep: dict[str, Any]) -> dict[str, Any]:
     """A token's fields move together with it, which makes them coordinates."""
 
     def described(item: Any) -> Any:
-        return (
-            read_token(item["token"]).fields() | item if isinstance(item, dict) and "token" in item else item
-        )
+        if isinstance(item, dict) and "token" in item:
+            return read_token(item["token"]).fields() | item
+        return item
 
-    if "token" in sweep and not any(isinstance(token, dict) for token in values_of(sweep, "token")):
-        sweep = sweep | {"token": [{"token": token} for token in values_of(sweep, "token")]}
+    if "token" in sweep:
+        tokens = sweep["token"] if isinstance(sweep["token"], list) else values_of(sweep, "token")
+        sweep = sweep | {"token": [item if isinstance(item, dict) else {"token": item} for item in tokens]}
     return {
         name: [described(item) for item in entry] if isinstance(entry, list) else entry
         for name, entry in sweep.items()
@@ -117,10 +118,15 @@ def _parse(lines: Iterable[str]) -> Iterator[Row]:
     """The token is given once, not as a key: the sweep's axes tell the problems apart already."""
     rows = list(output.parser.parse(lines))
     yield {"token": rows[0].get("token", "")}
-    yield from ({key: row[key] for key in ("sample", "time", "gflops") if key in row} for row in rows)
+    for row in rows:
+        yield {key: value for key, value in row.items() if key in {"sample", "time", "gflops"}}
 
 
-_COMMON = {"program": Option(text, "rocfft-bench"), "samples": Option(whole_number(), 20)}
+_COMMON = {
+    "program": Option(text, "rocfft-bench"),
+    "samples": Option(whole_number(), 20),
+    "token": Option(_token),
+}
 _PROBLEM = {
     "length": Option(_length),
     "transform": Option(one_of(*_TRANSFORM_FLAGS), "forward_complex"),

@@ -22,7 +22,7 @@ def write_ctest(plan: PlanData, folder: Path) -> Path:
     files = {f"rand_pqt{number}.conf": _configuration(run) for number, run in runs.items()}
     files["rand_tests.cmake"] = "".join(_tests(plan, runs, folder))
     if not (folder / "CTestTestfile.cmake").exists():  # a build folder has its own
-        files["CTestTestfile.cmake"] = 'include("${CMAKE_CURRENT_LIST_DIR}/rand_tests.cmake")\n'
+        files["CTestTestfile.cmake"] = "include(rand_tests.cmake)\n"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():

@@ -13,8 +13,9 @@ FOLDER = Path(__file__).parent
 def install(double, path, **settings):
     """Write an executable at `path` that runs a double. `settings` choose its version or a fault."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    flags = "-I" if double == "rvs" else "-IS"  # only that one needs a package, and -S starts faster
     path.write_text(
-        f"#!{sys.executable} -I\n"
+        f"#!{sys.executable} {flags}\n"
         "import sys\n"
         f"sys.path.insert(0, {str(FOLDER)!r})\n"
         f"from {double} import main\n"
