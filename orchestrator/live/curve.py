@@ -6,11 +6,11 @@ from io import BytesIO
 import xarray as xr
 from matplotlib.figure import Figure
 
+from scalesweep.analysis.plots import plot_scaling
+
 
 def curve_image(dataset: xr.Dataset) -> str:
     """A data: address. Raises InputError if the results make no curve."""
-    from scalesweep.analysis.plots import plot_scaling
-
     figure = Figure(figsize=(5.2, 3.6), layout="constrained")
     plot_scaling(dataset, ax=figure.add_subplot())
     image = BytesIO()
