@@ -62,7 +62,8 @@ def _dense(rows: pd.DataFrame, roles: Roles, variables: list[str]) -> xr.Dataset
     table = rows[(rows[per_row].notna() & (rows[per_row] != "")).any(axis=1)]
     if (cells := dense_cells(rows[run]) * max(1, dense_cells(table[roles.keys]))) > MAX_CELLS:
         raise InputError(
-            f"a dimension for each of {', '.join(run + roles.keys)} takes {cells:,} cells; the limit is {MAX_CELLS:,}",
+            f"a dimension for each of {', '.join(run + roles.keys)} takes {cells:,} cells, "
+            f"and the limit is {MAX_CELLS:,}",
             fix="Leave out columns with --ignore, or pass --flat.",
         )
     parts = [_along(rows, run, [name for name in variables if name not in per_row])]

@@ -102,7 +102,10 @@ def _rank(cases: Cases, point: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
     ranking = pd.DataFrame(_gain(cases, best[point], everyone), columns=["slowdown", "low", "high"])
     ranking["point"] = point
     ranking["best"] = best[point] == everyone
-    ranking["tied"] = ~ranking["best"] & ((ranking["low"] <= 1) | (ranking["slowdown"] == 1))
+    # A single run has no interval of its own, but can still fall inside the best's.
+    leader = cases.stats[ESTIMATE].to_numpy()[best[point]]
+    inside = (medians == leader[:, 0]) | ((leader[:, 1] <= medians) & (medians <= leader[:, 2]))
+    ranking["tied"] = ~ranking["best"] & ((ranking["low"] <= 1) | inside)
     return ranking, best
 
 

@@ -45,7 +45,7 @@ def charts_of(
     charts = [] if curves is None else list(_scaling_charts(ds, curves, baseline))
     charts += _table_charts(ds, cases.metric.name)
     if all(name in ds.variables and (ds[name] > 0).any() for name in ROOFLINE):
-        caption = "Roofline at the smallest count. The roof is the measured memory bandwidth; no compute peak is drawn."
+        caption = "Roofline at the smallest count, from measured bandwidth. No compute peak is drawn."
         charts.append(Chart("roofline", caption, "plot_roofline", ds))
     # A long list of single values is a table, and plotting it says nothing more.
     telling = len(cases) <= _MOST_NAMED or (cases.stats["repeats"] > 1).any()
@@ -108,7 +108,7 @@ def render(chart: Chart, file_format: str, *, for_browser: bool = False) -> byte
     from scalesweep.analysis import plots
     from scalesweep.analysis.plots.style import SIZE, height_needed
 
-    style = _STYLE | {"svg.fonttype": "none" if for_browser else "path"}
+    style: dict[Any, Any] = _STYLE | {"svg.fonttype": "none" if for_browser else "path"}
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
     stream = io.BytesIO()
     with _DRAWING, rc_context(style), warnings.catch_warnings():

@@ -53,14 +53,21 @@ def _one_curve(ds: xr.Dataset, curves: Curves, points: pd.DataFrame, threshold: 
         else ""
     )
     gain = f"a speed-up of {factor(last['speedup'])}{spread}, at " if metric.follows_count else ""
-    yield f"The median {metric.name} goes from {start} to {reached} on {at_last}: {gain}{percent(last['efficiency'])} efficiency."
+    yield f"The median {metric.name} goes from {start} to {reached} on {at_last}:"
+    yield f"{gain}{percent(last['efficiency'])} efficiency."
+    yield from _how_far(ds, curves, points, threshold)
+
+
+def _how_far(ds: xr.Dataset, curves: Curves, points: pd.DataFrame, threshold: float) -> Iterator[str]:
+    metric, last = curves.cases.metric, points.iloc[-1]
     limit = points[points["efficiency"] >= threshold].iloc[-1]
     at_limit = counted(limit["count"], curves.count)
     if limit["count"] == last["baseline"]:
         yield f"No count above the baseline reaches {threshold:.0%} efficiency."
     elif limit["count"] != last["count"]:
         unsure = ", though its interval reaches below that" if limit["efficiency_low"] < threshold else ""
-        yield f"The largest count with at least {threshold:.0%} efficiency is {at_limit} ({percent(limit['efficiency'])}{unsure})."
+        reached = f"{at_limit} ({percent(limit['efficiency'])}{unsure})"
+        yield f"The largest count with at least {threshold:.0%} efficiency is {reached}."
     if np.isfinite(limit["cost"]):
         yield f"One run on {at_limit} costs {number(limit['cost'], 3)} {cost_unit(ds)}."
     peak = points.loc[points["speedup"].idxmax()]
@@ -75,15 +82,17 @@ def _across_curves(curves: Curves, threshold: float) -> Iterator[str]:
     leader = largest.loc[
         largest["median"].idxmax() if metric.higher_is_better else largest["median"].idxmin()
     ]
-    yield f"On {at} the best {metric.name} is {quantity(leader['median'], metric.unit)}, for {names[leader['curve']]}."
+    record = quantity(leader["median"], metric.unit)
+    yield f"On {at} the best {metric.name} is {record}, for {names[leader['curve']]}."
     scaled = (
         largest[largest["count"] > largest["baseline"]].dropna(subset="efficiency").sort_values("efficiency")
     )
     if len(scaled) > 1:
         worst, best = scaled.iloc[0], scaled.iloc[-1]
+        efficient = (scaled["efficiency"] >= threshold).sum()
         yield (
-            f"Of {len(scaled):,} series, {(scaled['efficiency'] >= threshold).sum():,} have at least {threshold:.0%} "
-            f"efficiency there. It ranges from {percent(worst['efficiency'])} ({names[worst['curve']]}) "
+            f"Efficiency there is at least {threshold:.0%} in {efficient:,} of {len(scaled):,} series. "
+            f"It ranges from {percent(worst['efficiency'])} ({names[worst['curve']]}) "
             f"to {percent(best['efficiency'])} ({names[best['curve']]})."
         )
 
@@ -101,8 +110,9 @@ def _decompositions(curves: Curves) -> Iterator[str]:
     series = curves.names()[point["curve"]]
     ties = f" (tied with {some(point['ties'].split())})" if point["ties"] else ""
     single = "" if np.isfinite(slower.at[case, "low"]) else ", on a single run"
+    where = counted(point["count"], curves.count) + (f" for {series}" if series else "")
     yield (
-        f"The decomposition matters most on {counted(point['count'], curves.count)}{f' for {series}' if series else ''}: "
+        f"The decomposition matters most on {where}: "
         f"{point['decomposition']} is best{ties}, and {curves.cases.labels.at[case, 'decomposition']} is "
         f"{percent(slower.at[case, 'slowdown'] - 1)} slower{single}."
     )
@@ -141,8 +151,8 @@ def case_findings(cases: Cases) -> list[str]:
 def doubts(runs: pd.DataFrame, cases: Cases, outliers: pd.DataFrame, slow_nodes: pd.DataFrame) -> list[str]:
     """Reasons to take the findings with care."""
     sentences = [
-        f"Node {node.replace(',', ' or ')} is slow: its {amount} runs were {percent(slowdown - 1)} slower than the "
-        "same cases elsewhere."
+        f"Node {node.replace(',', ' or ')} is slow: its {amount} runs were {percent(slowdown - 1)} "
+        "slower than the same cases elsewhere."
         for node, amount, slowdown in slow_nodes.itertuples(index=False)
     ]
     if failed := int((~runs["status"].isin(GOOD | UNFINISHED)).sum()):

@@ -88,7 +88,7 @@ def _required_fits(curves: Curves, model: str) -> list[Fit | None]:
 
 
 def fits_of(curves: Curves, model: str) -> list[Fit | None]:
-    """A fit for each curve that has enough data. Amdahl's uses the best decompositions, the halo model all."""
+    """A fit for each curve with enough data. Amdahl's uses the best decompositions, the halo model all."""
     cases, curve_count = curves.cases, curves.points["curve"].nunique()
     if model == "halo" and np.isnan(_count_per_block(curves)):
         return [None] * curve_count

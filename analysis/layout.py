@@ -31,6 +31,8 @@ class Metric:
 
     @property
     def title(self) -> str:
+        if self.unit.lower() == self.name.lower():
+            return self.unit
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
 

@@ -74,7 +74,8 @@ def scaling_table(curves: Curves, *, detail_of: xr.Dataset | None = None) -> Tab
     for name, heading, style in (("speedup", "speed-up", factor), ("efficiency", "efficiency", percent)):
         table.add(heading, [style(value) for value in points[name]])
         if detail_of is not None and (points["ratio_coverage"] > 0).any():
-            table.add("interval", _spans(points[f"{name}_low"], points[f"{name}_high"], style))
+            lows = points[f"{name}_low"].where(points["count"] != points["baseline"])
+            table.add("interval", _spans(lows, points[f"{name}_high"], style))
     if not curves.cases.metric.follows_count:
         table.add("scaled speed-up", [factor(value) for value in points["scaled_speedup"]])
     if detail_of is not None:
@@ -111,7 +112,8 @@ def _add_medians(table: Table, cases: Cases, stats: pd.DataFrame) -> None:
 
 def _baseline_note(curves: Curves) -> str:
     metric, first = curves.cases.metric, curves.points.dropna(subset="baseline").iloc[0]
-    kind = f"{'Weak' if curves.weak else 'Strong'} scaling; {'higher' if metric.higher_is_better else 'lower'} is better."
+    better = "higher" if metric.higher_is_better else "lower"
+    kind = f"{'Weak' if curves.weak else 'Strong'} scaling; {better} is better."
     if curves.points["baseline"].nunique() > 1:
         return f"{kind} Baseline: the first row of each series."
     where = counted(first["baseline"], curves.count)

@@ -68,8 +68,8 @@ def notes(comparison: Comparison) -> list[str]:
         )
     if WELCH in tests:
         lines.append(
-            f"Welch's test on log values for {plural(tests[WELCH], 'case')}, with Holm's correction at 5%: the "
-            "repeats are too few for a rank test ever to fire. It assumes log-normal noise."
+            f"Welch's test on log values for {plural(tests[WELCH], 'case')}, with Holm's correction at 5%: "
+            "the repeats are too few for a rank test ever to fire. It assumes log-normal noise."
         )
     return lines + comparison.caveats
 

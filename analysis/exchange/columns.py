@@ -11,6 +11,7 @@ import numpy as np
 from scalesweep.analysis.exchange.quantities import (
     BLANKS,
     FAILURES,
+    MARK_FIX,
     Quantity,
     converted,
     decimal_mark,
@@ -49,7 +50,7 @@ class Column:
         return 2 * sum(cell in self.quantities for cell in said) > len(said) or (not said and any(self.cells))
 
     def numbers(self, mark: str | None, unit: str = "") -> tuple[np.ndarray, str]:
-        """The values and their unit. `mark` is the decimal mark, if it is known; `unit` is of bare numbers."""
+        """The values and their unit. `mark` is the decimal mark, if known; `unit` is of bare numbers."""
         bare = unit or self.unit
         written = [found.unit for found in self.quantities.values() if found.unit]
         target = bare or next(("s" if each in SECONDS else each.removesuffix("%") for each in written), "")
@@ -75,8 +76,20 @@ class Column:
             )
         return converted(value_of(digits, mark), unit or bare, target)
 
-    def own_mark(self) -> str | None:
-        return decimal_mark(self.quantities.values())
+    def mark(self, elsewhere: str | None) -> str | None:
+        """The decimal mark, from this column's numbers or else from the other columns'."""
+        if own := decimal_mark(self.quantities.values()):
+            return own
+        # A column pasted from a program's output keeps its points, whatever the rest of the sheet has.
+        if (
+            elsewhere == ","
+            and self.quantities
+            and all("." in each.digits for each in self.quantities.values())
+        ):
+            raise self.error(
+                next(iter(self.quantities)), f"has a point, but other columns have decimal commas. {MARK_FIX}"
+            )
+        return elsewhere
 
     def error(self, cell: str, cause: str) -> InputError:
         path, line = self.places[self.cells.index(cell)]

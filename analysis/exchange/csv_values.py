@@ -44,9 +44,7 @@ def typed(columns: dict[str, Column], options: CsvOptions) -> Values:
             data[name] = column.cells
         elif _is_number_column(column, options):
             unit = stated_units.get(name, "")
-            data[name], unit = column.numbers(
-                options.decimal or column.own_mark() or mark, known_unit(unit) or unit
-            )
+            data[name], unit = column.numbers(options.decimal or column.mark(mark), known_unit(unit) or unit)
             unit = unit or ("s" if name in ("seconds", "secs", "sec", "s") else "")
             meanings[name] = {"units": unit, "better": options.better.get(name) or direction(name, unit)}
         elif any(column.cells):

@@ -22,7 +22,7 @@ _FIELDS = ["transform", "precision", "placement", "length", "batch"]
 
 
 def read_perflib(paths: Sequence[Path], *, along: str | None = None, flat: bool = False) -> xr.Dataset:
-    """Dimensions `file`, `token`, `repeat` (a token's further rows) and `sample`; and `run`, for several folders."""
+    """Dimensions `file`, `token`, `repeat` (a token's rows), `sample` and, for several folders, `run`."""
     files = [file for path in paths for file in _dat_files(path)]
     files = list({file.resolve(): file for file in files}.values())
     folders = list(dict.fromkeys(file.resolve().parent for file in files))

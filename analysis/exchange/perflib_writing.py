@@ -35,7 +35,7 @@ class DatFile:
 
     def samples(self) -> dict[str, np.ndarray]:
         """By token, with those of a repeated token together."""
-        found = defaultdict(list)
+        found: dict[str, list[float]] = defaultdict(list)
         for token, times in self.rows:
             found[token] += times
         return {token: np.array(times) for token, times in found.items() if times}
@@ -47,7 +47,7 @@ Run = dict[str, DatFile]  # by stem
 def perflib_files(
     ds: xr.Dataset, kinds: Collection[str], reference: xr.Dataset | None = None
 ) -> dict[Path, str]:
-    """The text of each file, by relative path. Several runs get a folder each, and the first is the reference."""
+    """Each file's text, by relative path. Several runs get a folder each; the first is the reference."""
     runs = runs_of(ds)
     writers = {"dat": _dat, "mdat": _mdat, "ptsdat": _ptsdat}
     files = {

@@ -13,6 +13,7 @@ FAILURES = {
     **dict.fromkeys(["timeout", "time out", "timed out"], "timeout"),
     **dict.fromkeys(["oom", "out of memory", "out_of_memory"], "out_of_memory"),
 }
+MARK_FIX = "Pass --decimal point or --decimal comma"
 _TIME_SPELLINGS = {
     "ns": "ns|nsecs?|nanoseconds?",
     "us": "[uµμ]s|[uµμ]secs?|microseconds?",
@@ -102,9 +103,7 @@ def value_of(digits: str, mark: str | None) -> float:
     """Raises ValueError if only the decimal mark could tell, and it is not known."""
     readings = _readings(digits)
     if mark is None and "," in digits and _EITHER_WAY.fullmatch(digits):
-        raise ValueError(
-            f"could be {readings['.']:g} or {readings[',']:g}. Pass --decimal point or --decimal comma"
-        )
+        raise ValueError(f"could be {readings['.']:g} or {readings[',']:g}. {MARK_FIX}")
     value = readings.get(mark or ".", next(iter(readings.values())))
     if not math.isfinite(value):
         raise ValueError("is too large a number")

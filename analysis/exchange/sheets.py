@@ -97,7 +97,8 @@ def _filled(cells: list[str]) -> int:
 
 
 def _body(path: Path, headings: list[str], lines: list[Line]) -> Sheet:
-    rows, skipped = [], []
+    rows: list[Line] = []
+    skipped = []
     for number, cells in lines:
         if cells == headings or (
             cells[0].startswith("#") and cells[0].lower() not in BLANKS and _is_remark(cells, headings)

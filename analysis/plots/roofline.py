@@ -37,9 +37,7 @@ def plot_roofline(ds: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         ):
             share = f"{rate[index] / intensity[index] / limit:.0%} of it"
             text = f"{literal(name, 50)}: {share}" if name else f"kernel: {share}"
-            ax.plot(
-                intensity[index], rate[index], linestyle="", label=text, **look(index) | {"markersize": 7}
-            )
+            ax.plot(intensity[index], rate[index], linestyle="", label=text, **look(index, 7))
     ax.set(xscale="log", yscale="log", xlabel="arithmetic intensity (FLOP/byte)")
     count = count_of(ds)
     ax.set_ylabel(

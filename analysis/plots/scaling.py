@@ -40,8 +40,8 @@ def plot_scaling(
     shown = {line.name for line in draw_lines(ax, lines, "median")}
     ideals = [points for line, points in zip(lines, curves.each(), strict=True) if line.name in shown]
     for index, points in enumerate(ideals):
-        style = GUIDE | ({"alpha": 0.5} if len(ideals) > 3 else {})
-        ax.plot(points["count"].to_numpy(), _ideal(curves, points), label=None if index else "ideal", **style)
+        counts, name = points["count"].to_numpy(), None if index else "ideal"
+        ax.plot(counts, _ideal(curves, points), label=name, alpha=0.5 if len(ideals) > 3 else 1, **GUIDE)
     _along_counts(ax, curves)
     log_y(ax, curves.points["median"].to_numpy())
     ax.set_ylabel(literal(curves.cases.metric.title))

@@ -52,11 +52,11 @@ def literal(text: str, limit: int = 60) -> str:
     return shortened(one_line(text), limit).replace("$", r"\$")
 
 
-def look(index: int) -> dict[str, Any]:
+def look(index: int, size: float = 4.5) -> dict[str, Any]:
     return {
         "color": COLOURS[index % len(COLOURS)],
         "marker": MARKERS[index % len(MARKERS)],
-        "markersize": 4.5,
+        "markersize": size,
     }
 
 
@@ -66,7 +66,7 @@ def margins(estimates: np.ndarray) -> np.ndarray:
 
 
 def draw_lines(ax: Axes, lines: Sequence[Line], default_name: str = "") -> list[Line]:
-    """Draw lines with their intervals, and return those in colour: of too many, the top, middle and bottom."""
+    """Draw lines with their intervals, and return those in colour: of many, the top, middle and last."""
     if len(lines) > len(COLOURS):
         crowd = [np.column_stack([line.x, line.y[:, 0]]) for line in lines]
         opacity = float(np.clip(12 / len(lines), 0.06, 0.4))
@@ -152,4 +152,5 @@ def height_needed(ax: Axes) -> float:
     rows = len(ax.get_yticks()) if ax.yaxis_inverted() and not ax.images else 0
     names = ax.get_legend_handles_labels()[1]
     legend = 0.19 * math.ceil(len(names) / _legend_columns(names)) if _is_large(names) else 0
-    return (max(2.0, 1.0 + 0.2 * rows) if rows else SIZE[1]) + legend
+    pitch = 0.2 if len(names) <= 3 or rows > 20 else 0.07 * len(names)
+    return (max(2.0, 1.0 + pitch * rows) if rows else SIZE[1]) + legend

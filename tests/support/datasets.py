@@ -76,6 +76,7 @@ def solver_rows(repeats=6, noise=0.01, seed=0):
     return rows
 
 
-def solver(form="dense", **options):
+def solver(form="dense", *, noise=0.01, seed=0, **attrs):
     """A strong-scaling study of a modelled solver."""
-    return dataset(solver_rows(**options), ["gpus", "decomposition"], form=form, cost_unit="GPU-hours")
+    rows = solver_rows(noise=noise, seed=seed)
+    return dataset(rows, ["gpus", "decomposition"], form=form, cost_unit="GPU-hours", **attrs)

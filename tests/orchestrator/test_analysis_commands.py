@@ -1,0 +1,159 @@
+import argparse
+import csv
+import json
+import re
+import shlex
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+from scalesweep import InputError
+from scalesweep.analysis.storage import read_dataset, write_dataset
+from scalesweep.cli.analysis_commands import add_commands
+from support.datasets import dataset, series, solver
+from support.tools import ROOT
+
+# Made-up tokens and times.
+SMALL, LARGE, ADDED = (f"complex_forward_len_{n}_{n}_single_ip_batch_1_istride_{n}_1_CI" for n in (8, 64, 81))
+STEM = "mixed_2D_single_forward_complex_in-place"
+HEADER = f"# title: {STEM}\n# caption: sizes: small, large\n# figtype: linegraph\n"
+TIMES = [0.1 + 0.2, 0.31, 0.32, 0.305, 0.315, 0.325, 0.33, 0.29]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    parser = argparse.ArgumentParser()
+    add_commands(parser.add_subparsers())
+
+    def command(line, status=0):
+        args = parser.parse_args(shlex.split(line))
+        assert args.handler(args) == status
+        return capsys.readouterr().out
+
+    return command
+
+
+def write_dat(path, rows):
+    path.parent.mkdir(exist_ok=True)
+    lines = ("\t".join(map(str, [token, len(times), *times])) + "\n" for token, times in rows)
+    path.write_text(HEADER + "".join(lines))
+
+
+def table_in(path, separator):
+    text = path.read_text()
+    assert text.startswith(HEADER)
+    return list(csv.DictReader(text.removeprefix(HEADER).splitlines(), delimiter=separator))
+
+
+@pytest.mark.parametrize("flags", ["", "--flat"])
+def test_dat_files_survive_with_repeated_tokens(command, tmp_path, flags):
+    write_dat(tmp_path / "run/a.dat", [(LARGE, TIMES), (SMALL, [1e-05, 2.0]), (ADDED, []), (LARGE, [7.0])])
+    write_dat(tmp_path / "run/b c.dat", [(SMALL, [3.0]), (LARGE, [4.0])])
+    command(f"import rocfft-dat run --out results {flags}")
+    command("export results --format rocfft-dat --out back")
+    for name in ("a.dat", "b c.dat"):
+        assert (tmp_path / "back" / name).read_text() == (tmp_path / "run" / name).read_text()
+    assert read_dataset("results").time.count() == 13
+
+
+@pytest.fixture
+def two_runs(tmp_path):
+    write_dat(tmp_path / f"before/{STEM}.dat", [(SMALL, TIMES), (LARGE, TIMES)])
+    slower = [2 * time for time in TIMES]
+    write_dat(tmp_path / f"after/{STEM}.dat", [(SMALL, TIMES), (LARGE, slower), (ADDED, TIMES)])
+    return stats.median_test(TIMES, slower).pvalue
+
+
+def test_the_files_that_perflib_derives(command, tmp_path, two_runs):
+    command("import rocfft-dat before after --out both")
+    command("export both --format rocfft-dat --out out")
+    medians = table_in(tmp_path / f"out/after/{STEM}.mdat", "\t")
+    assert list(medians[0].values()) == [SMALL, str(np.median(TIMES)), "0.29", "0.33"]
+    speedups = table_in(tmp_path / f"out/after-over-before-{STEM}.sdat", "\t")
+    assert [(row["token"], row["speedup"]) for row in speedups] == [(SMALL, "1.0"), (LARGE, "0.5")]
+    assert float(speedups[1]["speedup_pval"]) == two_runs
+    point = table_in(tmp_path / f"out/before/{STEM}.ptsdat", ",")[1]
+    described = ["mixed_2D", LARGE, "single", "forward_complex", "in-place", "2", "64", "64", "1"]
+    assert list(point.values())[:9] == described
+    assert [float(time) for time in [point["samples"], *point[None]]] == TIMES
+
+
+def test_compare_gives_the_table_that_perflib_joins(command, tmp_path, two_runs):
+    for name in ("before", "after"):
+        command(f"import rocfft-dat {name} --out {name}-results")
+    cases = json.loads(command("compare before-results after-results --json", status=1))["cases"]
+    assert [(case["token"], case["speedup"]) for case in cases] == [(SMALL, 1), (LARGE, 0.5), (ADDED, None)]
+    assert (cases[1]["speedup_pval"], cases[2]["median_sample"]) == (two_runs, np.median(TIMES))
+    with pytest.raises(InputError, match="--reference"):
+        command("export after-results --format sdat")
+    assert f"after-over-before-{STEM}.sdat" in command(
+        "export after-results --format sdat --reference before-results"
+    )
+
+
+def test_a_campaign_exports_as_dat(command, tmp_path):
+    rows = [{"length": 8, "repeat": 1, "token": SMALL, "sample": i, "time": 0.002 * i} for i in (1, 2)]
+    write_dataset(dataset(rows, ["length"], keys=["token", "sample"], name="../mine"), "results/results.nc")
+    command("export results --format dat --out one.dat")
+    title = "_._mine_2D_single_forward_complex_in-place"
+    assert (tmp_path / "one.dat").read_text() == f"# title: {title}\n{SMALL}\t2\t2.0\t4.0\n"
+
+
+def test_exit_status_of_compare(command):
+    slow = solver(seed=2)
+    slow["time"].loc[{"gpus": 64}] *= 1.2
+    for name, ds in {
+        "old": solver(),
+        "same": solver(seed=1),
+        "slow": slow,
+        "once": slow.isel(repeat=[0]),
+    }.items():
+        write_dataset(ds, f"{name}/results.nc")
+    assert "PASS" in command("compare old same")
+    assert re.search(r"64 +4x4x4 .* regression", command("compare old slow", status=1))
+    assert "PASS" in command("compare old slow --least-effect 30%")
+    assert "PASS" in command("compare old slow --select gpus=1 --select gpus=2")
+    assert "cannot judge" in command("compare old once", status=2)
+
+
+def test_a_campaigns_results_are_never_replaced(command, tmp_path):
+    write_dataset(solver(), "results/results.nc")
+    (tmp_path / "a.csv").write_text("gpus,time\n1,2\n")
+    for line in ("import csv a.csv --out results", "export results --format netcdf --out results/results.nc"):
+        with pytest.raises(InputError, match="another --out"):
+            command(line)
+    assert read_dataset("results").sizes["gpus"] == 8
+
+
+def test_netcdf_ours_and_anyones(command):
+    write_dataset(series({1: [4.0]}), "results/results.nc")
+    command("export results --format netcdf --out copy.nc")
+    command("import netcdf copy.nc --out back")
+    xr.testing.assert_equal(read_dataset("back"), read_dataset("results"))
+    xr.Dataset({"seconds": (("ranks", "repeat"), [[6, 6]])}, {"ranks": [2]}).to_netcdf(
+        "theirs.nc", engine="scipy"
+    )
+    assert "Baseline: 2 ranks, 6.000" in command("import netcdf theirs.nc --out back")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_examples_in_the_manual(command, tmp_path):
+    for name, seed in (("spheroid", 0), ("tuned", 1)):
+        write_dataset(solver(seed=seed), f"results/{name}/results.nc")
+    (tmp_path / "timings.csv").write_text(blocks("reference/exchange.md", "csv")[0])
+    for name in ("before", "after"):
+        write_dat(tmp_path / f"{name}/{STEM}.dat", [(SMALL, TIMES)])
+    pages = ("how-to/analysis.md", "reference/exchange.md")
+    for line in (line for page in pages for block in blocks(page, "sh") for line in block.splitlines()):
+        command(line.removeprefix("scalesweep ").partition("  #")[0])
+    exec("\n".join(blocks(pages[0], "python")), {})
+    assert read_dataset("results/old").time.sel(gpus=2).values.tolist() == [0.736, 0.741]
+    assert {"figures/scaling.pdf", "scaling.pdf"} <= {
+        str(p.relative_to(tmp_path)) for p in tmp_path.rglob("*.pdf")
+    }
