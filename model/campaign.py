@@ -1,5 +1,7 @@
 """A campaign: what to measure. One validated model stands behind TOML and Python."""
 
+# ruff: noqa: RUF012  (pydantic copies mutable defaults)
+
 import datetime
 import html
 import re
@@ -245,8 +247,8 @@ class Campaign(Settings):
 
     @classmethod
     def _unknown_key_fix(cls, key: str) -> str:
-        for table, settings in {"run": Run, "scaling": Scaling}.items():
-            if key in settings.known_keys():
+        for table, keys in {"run": Run.known_keys(), "scaling": Scaling.known_keys()}.items():
+            if key in keys:
                 return f"It belongs under [{table}]."
         return did_you_mean(key, set(cls.known_keys()) - {"directory", "file"})
 

@@ -26,8 +26,12 @@ ITEM_COST = 16
 MAX_RANGE = 100_000
 MAX_INTEGER_BITS = 1024
 
-_FILTERS = ["abs", "capitalize", "count", "d", "default", "dictsort", "first", "float", "format", "int", "items", "join", "last", "length", "list", "lower", "map", "max", "min", "reject", "rejectattr", "replace", "reverse", "round", "select", "selectattr", "sort", "string", "sum", "title", "trim", "unique", "upper"]
-_METHODS = {
+_FILTERS = (
+    "abs", "capitalize", "count", "d", "default", "dictsort", "first", "float", "format", "int", "items",
+    "last", "length", "list", "lower", "map", "max", "min", "reject", "rejectattr", "replace", "reverse",
+    "round", "select", "selectattr", "sort", "string", "sum", "title", "trim", "unique", "upper",
+)  # fmt: skip
+_METHODS: dict[type, set[str]] = {
     str: {"endswith", "format", "join", "lower", "lstrip", "replace", "rstrip", "split", "startswith",
           "strip", "upper"},
     list: {"count", "index"},
@@ -56,7 +60,7 @@ class Namespace:
     def get(self, key: str) -> Any:
         if key in self.values:
             value = self.values[key]
-            return check_text(value) if self.name == "env" else value
+            return check_text(value, f"env.{key}") if self.name == "env" else value
         fix = "Set it, or add `| default(...)`." if self.name == "env" else did_you_mean(key, self.values)
         return jinja2.StrictUndefined(hint=f"`{self.name}.{key}` is not defined. {fix}".strip())
 
@@ -161,7 +165,7 @@ FUNCTIONS = {
     name: _metered(name, function)
     for name, function in dict[str, Any](
         sqrt=math.sqrt, log2=math.log2, floor=math.floor, ceil=math.ceil, min=min, max=max, abs=abs,
-        int=int, float=float, round=round, len=len, range=_range, subsets=subsets, sample=sample,
+        sum=sum, int=int, float=float, round=round, len=len, range=_range, subsets=subsets, sample=sample,
     ).items()
 }  # fmt: skip
 
@@ -209,7 +213,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(
             undefined=jinja2.StrictUndefined, optimized=False, keep_trailing_newline=True, **options
         )
-        filters = {name: self.filters[name] for name in _FILTERS} | {"tojson": _to_json, "join": _join}
+        filters: dict[str, Any] = {name: self.filters[name] for name in _FILTERS}
+        filters |= {"tojson": _to_json, "join": _join}
         self.filters = {name: _metered(name, function) for name, function in filters.items()}
         self.filters |= {"_weighed": _weighed, "_loop": _loop}
         self.globals.clear()
@@ -221,7 +226,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 raise InputError(f"unknown filter `{node.name}`", fix=did_you_mean(node.name, known))
         tree = _Metering().visit(tree)
         tree.set_environment(self)
-        return self.from_string(tree)
+        template = self.from_string(tree)
+        template.globals = {}  # an empty ChainMap would cost as much as a whole evaluation
+        return template
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         if isinstance(obj, Namespace):

@@ -1,5 +1,7 @@
 """A site: where campaigns run. It is written once per cluster."""
 
+# ruff: noqa: RUF012  (pydantic copies mutable defaults)
+
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -126,11 +128,11 @@ class Site(JobSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        tiers = {f"tiers[{index}].placement": tier for index, tier in enumerate(self.tiers)}
-        for key, settings in {"placement": self, **tiers}.items():
-            if settings.placement == "packed" and self.scheduler != "slurm":
+        placements = {f"tiers[{index}].placement": tier.placement for index, tier in enumerate(self.tiers)}
+        for key, placement in {"placement": self.placement, **placements}.items():
+            if placement == "packed" and self.scheduler != "slurm":
                 raise InputError('"packed" needs SLURM', key=key, fix='Add `scheduler = "slurm"`.')
-            if settings.placement == "packed" and self.workers == "local":
+            if placement == "packed" and self.workers == "local":
                 raise InputError(
                     '"packed" needs workers that hold an allocation, but `workers` is "local"',
                     key=key,

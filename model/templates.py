@@ -1,6 +1,6 @@
 """Templates and expressions, compiled once and evaluated for many cases."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -9,7 +9,7 @@ import jinja2
 from jinja2 import meta, nodes
 
 from scalesweep.model.errors import InputError, did_you_mean
-from scalesweep.model.sandbox import BUDGET, FUNCTIONS, Sandbox, budget, settle, spend, weigh
+from scalesweep.model.sandbox import BUDGET, FUNCTIONS, Namespace, Sandbox, budget, settle, spend, weigh
 from scalesweep.model.values import LimitError, as_text, brief
 
 Scope = Mapping[str, Any]
@@ -17,14 +17,15 @@ Show = Callable[[Any], str]
 
 MAX_TAG_CHARACTERS = 50_000
 
+_PLAIN = frozenset([str, int, float, bool, list])
 _FAULTS = (jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
 _show: ContextVar[Show] = ContextVar("show")
 
 
-def shown(value: Any) -> str:
+def shown(value: Any, key: str = "") -> str:
     """A value as text, unless it has none."""
     if value is None:
-        raise InputError("uses a value that is not set", fix="Set it, or add `or 'a default'`.")
+        raise InputError("uses a value that is not set", key=key, fix="Set it, or add `or 'a default'`.")
     return as_text(value)
 
 
@@ -106,12 +107,15 @@ def _guarded_names(tree: nodes.Template) -> frozenset[str]:
     return frozenset(
         node.node.name
         for node in tree.find_all((nodes.Filter, nodes.Test))
-        if node.name in ("default", "d", "defined", "undefined") and isinstance(node.node, nodes.Name)  # type: ignore[attr-defined]
+        if node.name in ("default", "d", "defined", "undefined") and isinstance(node.node, nodes.Name)
     )
 
 
 def _result(template: jinja2.Template, variables: dict[str, Any]) -> Any:
-    result = template.make_module(variables, shared=True).result  # type: ignore[attr-defined]
+    context = template.new_context(variables, shared=True)
+    for _ in template.root_render_func(context):
+        pass
+    result = context.vars["result"]
     weigh(result)
     return settle(result)
 
@@ -129,18 +133,19 @@ class _Expression:
 
     def __init__(self, node: nodes.Expr, source: str, key: str) -> None:
         self._variable = node.name if isinstance(node, nodes.Name) else None
+        self._member: tuple[str, str] | None = None
+        if isinstance(node, nodes.Getattr) and isinstance(node.node, nodes.Name):
+            self._member = (node.node.name, node.attr)
         tree = nodes.Template([nodes.Assign(nodes.Name("result", "store"), node, lineno=1)], lineno=1)
         self.compiled = _Compiled(tree, source, key, _VALUES)
 
     def value(self, scope: Scope) -> Any:
-        if self._variable is not None:  # most are a plain variable, which needs no Jinja
-            try:
-                value = scope[self._variable]
-                if type(value) in (str, int, float, bool, list):
-                    return value
-            except KeyError:
-                pass
-        return self.compiled.run(scope, _result)
+        value = None
+        if self._variable:  # most are a plain variable or `build.NAME`, which need no Jinja
+            value = scope.get(self._variable)
+        elif self._member and isinstance(namespace := scope.get(self._member[0]), Namespace):
+            value = namespace.get(self._member[1])
+        return value if type(value) in _PLAIN else self.compiled.run(scope, _result)
 
 
 class Template:
@@ -172,10 +177,10 @@ class Template:
     def is_expression(self) -> bool:
         return len(self.parts) == 1 and isinstance(self.parts[0], _Expression)
 
-    def check_names(self, known: Container[str], fix: Callable[[str], str] | None = None) -> None:
+    def check_names(self, known: Collection[str], fix: Callable[[str], str] | None = None) -> None:
         for name in sorted(self._required):
             if name not in known:
-                advice = fix(name) if fix else did_you_mean(name, known)  # type: ignore[arg-type]
+                advice = fix(name) if fix else did_you_mean(name, known)
                 raise InputError(f"unknown name `{name}`", key=self.key, fix=advice)
 
     def value(self, scope: Scope) -> Any:

@@ -22,11 +22,9 @@ class LimitError(InputError):
 
 def as_text(value: Any) -> str:
     """A value as a program sees it: true and false in lower case, lists and tables as JSON."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bool):
+    if type(value) is bool:
         return "true" if value else "false"
-    if isinstance(value, list | tuple | dict):
+    if type(value) in (list, tuple, dict):
         return json.dumps(value, ensure_ascii=False)
     return str(value)
 

@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
 
@@ -35,7 +36,7 @@ class Document:
     def __init__(self, text: str, form: str) -> None:
         self._form = form
         try:
-            self._root = {"JSON": _load_json, "YAML": _load_yaml, "TOML": tomllib.loads}[form](text)
+            self._root = _READERS[form](text)
         except RecursionError:
             raise InputError("is nested too deeply") from None
         except InputError:
@@ -51,7 +52,7 @@ class Document:
                 root, re.sub(r"\[(-?\d+)\]", r".\1", key).removeprefix(".").split("."), value, ""
             )
         try:
-            return {"JSON": _dump_json, "YAML": _dump_yaml, "TOML": _dump_toml}[self._form](root)
+            return _WRITERS[self._form](root)
         except (ValueError, TypeError, RecursionError) as error:
             raise InputError(f"cannot be written as {self._form}: {error}") from None
 
@@ -89,7 +90,8 @@ def _check_new_key(table: dict[str, Any], path: list[str], above: str) -> None:
         raise InputError(f"has no `{above}{path[0]}`", fix=fix.strip())
 
 
-def _load_json(text: str) -> Any:
+def load_json(text: str) -> Any:
+    """JSON that may have comments and trailing commas. A fault raises ValueError."""
     text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n") or " ", text)
     return json.loads(_TRAILING_COMMA.sub(lambda found: found[1] or " ", text))
 
@@ -111,7 +113,7 @@ class _YamlKey(str):
 
 
 def _load_yaml(text: str) -> Any:
-    """Scalars stay nodes, so that `no`, `010` and `1e-6` are written back as they were and not as YAML 1.1."""
+    """Scalars stay nodes, so that `no`, `010` and `1e-6` are written back as they were."""
     import yaml
 
     nodes_left = MAX_YAML_NODES
@@ -152,3 +154,7 @@ def _dump_yaml(root: Any) -> str:
     Dumper.add_multi_representer(yaml.Node, lambda dumper, node: copy.copy(node))
     Dumper.add_representer(_YamlKey, lambda dumper, key: copy.copy(key.node))
     return yaml.dump(root, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+
+
+_READERS: dict[str, Callable[[str], Any]] = {"JSON": load_json, "YAML": _load_yaml, "TOML": tomllib.loads}
+_WRITERS = {"JSON": _dump_json, "YAML": _dump_yaml, "TOML": _dump_toml}

@@ -96,7 +96,8 @@ def _take_folder(source: Path, target: Path, folder: Path, is_link: bool, above:
 
 def _holds_results(source: Path, folder: Path) -> bool:
     """Results often lie inside the campaign's folder, and must not be copied into themselves."""
-    return folder.resolve().is_relative_to(source) or (source / "results.nc").exists()
+    is_another_study = (source / "results.nc").is_file() and (source / "runs").is_dir()
+    return is_another_study or folder.resolve().is_relative_to(source)
 
 
 def _take_file(source: Path, target: Path, is_link: bool) -> None:

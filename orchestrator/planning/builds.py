@@ -4,31 +4,37 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from scalesweep.model.campaign import SHAPE_KEYS, Build, Campaign
+from scalesweep.model.campaign import SHAPE_KEYS, Build
 from scalesweep.model.errors import InputError
 from scalesweep.model.sandbox import Namespace
 from scalesweep.model.templates import Template, has_tags
 from scalesweep.model.values import MAX_NESTING, LimitError, join_key
 from scalesweep.model.work import OUT_DIR, PlannedBuild, Shape
+from scalesweep.planning.commands import ShellLine
 from scalesweep.planning.compiler import Compiler
 from scalesweep.planning.ids import work_digest
 from scalesweep.planning.scope import Memo, TracedScope
-from scalesweep.planning.shape import Placed, Placer, whole_number
-from scalesweep.planning.work import TimeLimit, WorkTemplate, compile_commands
+from scalesweep.planning.shape import TIER_VARIABLES, Placed, Placer, whole_number
+from scalesweep.planning.work import WorkTemplate, compile_commands, compile_time_limit
 
 DEFAULT_TIME_LIMIT = "00:30:00"
 
+# In a build, its own shape keys hide the case's. Those are kept under this prefix, for the builds it names.
+_OF_CASE = "case."
+
 
 class _BuildTemplate:
-    def __init__(self, name: str, spec: Build, setup: list[str], compiler: Compiler, placer: Placer) -> None:
-        self._name, self._compiler, self._placer = name, compiler, placer
+    def __init__(
+        self, name: str, spec: Build, setup: list[ShellLine], compiler: Compiler, placer: Placer
+    ) -> None:
+        self._name, self._setup, self._compiler, self._placer = name, setup, compiler, placer
         self.key = key = join_key("build", name)
         commands = compile_commands(spec.command, f"{key}.command")
         if not commands:
             raise InputError("is empty", key=f"{key}.command", fix="Give at least one command.")
         self._names_launcher = any(command.names_launcher for command in commands)
         self._work = WorkTemplate(spec, key, commands, len(commands) - 1, spec.inputs, setup, compiler)
-        self._limit = TimeLimit(spec.time_limit or DEFAULT_TIME_LIMIT, f"{key}.time_limit", compiler)
+        self._limit = compile_time_limit(spec.time_limit or DEFAULT_TIME_LIMIT, f"{key}.time_limit", compiler)
         self._sources = [compiler.template(glob, f"{key}.sources") for glob in spec.sources]
         sizes = {size: str(getattr(spec, size)) for size in SHAPE_KEYS if getattr(spec, size) is not None}
         self._shape: dict[str, Template] = {
@@ -43,19 +49,22 @@ class _BuildTemplate:
             size: whole_number(template.value(case), template.key, least=0 if size == "gpus" else 1)
             for size, template in self._shape.items()
         }
-        scope = case.fresh(**given, site=self._placer.namespace())
-        time_limit = self._limit.seconds(scope)
+        hidden = {_OF_CASE + size: case.variables[size] for size in given}
+        scope = case.over(case.variables | given | hidden | {"site": self._placer.namespace()})
+        time_limit = self._limit(scope)
         placed = self._place(given, scope, time_limit) if given else Placed(Shape(), ())
         scope.variables["site"] = self._placer.namespace(placed.tiers)
         is_mpi = placed.shape.ranks > 1 and not self._names_launcher
         sources = tuple(glob.text(scope) for glob in self._sources)
         work, inputs = self._work.render(scope, placed, is_mpi, time_limit=time_limit, exclusive=False)
-        case.read.update(scope.read - given.keys())
-        build_id = work_digest([self._name, work.setup], work, inputs, self._compiler.directory)
+        # `module load {{ compiler }}` makes two builds, but an edit to `setup` is for the fingerprint.
+        settings = [value for line in self._setup for value in line.values(scope)]
+        case.read.update(name.removeprefix(_OF_CASE) for name in scope.read - given.keys())
+        build_id = work_digest([self._name, *settings], work, inputs, self._compiler.directory)
         return PlannedBuild(build_id, self._name, work, sources, is_job=bool(given))
 
     def _place(self, given: dict[str, int], scope: TracedScope, time_limit: float) -> Placed:
-        scope.read.update(self._placer.names - {*SHAPE_KEYS, "site"})
+        scope.read.update(self._placer.names - TIER_VARIABLES)
         placed = self._placer.place(given, scope.variables | {"time_limit": time_limit})
         if placed.misfit:
             raise InputError(f"cannot run: {placed.misfit}", key=self.key, fix="Change its shape.")
@@ -64,11 +73,14 @@ class _BuildTemplate:
 
 
 class Builds:
-    def __init__(self, campaign: Campaign, compiler: Compiler, placer: Placer) -> None:
+    def __init__(
+        self, specs: dict[str, Build], setup: list[ShellLine], compiler: Compiler, placer: Placer
+    ) -> None:
+        # A line such as `export PATH={{ build.app }}:$PATH` is for what comes after the builds.
+        setup = [line for line in setup if not any("build" in it.names for it in line.templates)]
         self.planned: dict[str, PlannedBuild] = {}  # each after those that it needs
         self._templates = {
-            name: _BuildTemplate(name, spec, campaign.setup, compiler, placer)
-            for name, spec in campaign.build.items()
+            name: _BuildTemplate(name, spec, setup, compiler, placer) for name, spec in specs.items()
         }
         self._ids = {name: Memo(partial(self._plan, name)) for name in self._templates}
         self._pending: list[str] = []
@@ -95,11 +107,21 @@ class Builds:
             )
         self._pending.append(name)
         try:
-            build_id = self._ids[name](scope)
+            build_id = self._id_for_case(name, scope)
         finally:
             self._pending.pop()
         scope.builds.add(build_id)
         return f"{OUT_DIR}/builds/{build_id}"
+
+    def _id_for_case(self, name: str, scope: TracedScope) -> str:
+        hidden = [size for size in SHAPE_KEYS if _OF_CASE + size in scope.variables]
+        variables = dict(scope.variables) if hidden else scope.variables
+        for size in hidden:
+            variables[size] = variables.pop(_OF_CASE + size)
+        case = scope.over(variables)
+        build_id = self._ids[name](case)
+        scope.read.update(_OF_CASE + it if it in hidden else it for it in case.read)
+        return build_id
 
     def _plan(self, name: str, scope: TracedScope) -> str:
         build = self._templates[name].render(scope)

@@ -7,22 +7,21 @@ from scalesweep.model.errors import InputError
 from scalesweep.model.plan import Axis
 from scalesweep.model.values import LimitError, as_text
 from scalesweep.planning.axes import Label
-from scalesweep.planning.limits import MAX_RUNS, check_runs
+from scalesweep.planning.limits import check_runs
 from scalesweep.planning.names import NAMESPACES
-from scalesweep.planning.steps import Case, DependentAxis, FixedAxis, Keep, SkipIf, Step
+from scalesweep.planning.steps import Case, DependentAxis, FixedAxis, Keep, Place, SkipIf, Step
 from scalesweep.planning.sweep import Sweep
 
 
 def expand(sweep: Sweep, repeats: int) -> tuple[list[Case], tuple[Axis, ...]]:
     """Every case that `where` keeps, in the order of the axes."""
-    check_runs(1, repeats)
     cases = [Case(dict(sweep.constants), {})]
     for index, step in enumerate(sweep.steps):
         cases = _apply(step, cases, sweep.steps[index + 1 :], repeats)
     for case in cases:
         if case.fault and not case.reason:
             raise case.fault
-    check_runs(sum(not case.reason for case in cases), repeats)
+    check_runs(len(cases), repeats)
     axes = tuple(axis for step in sweep.axes if (axis := _axis(step.name, step, cases)).labels)
     places = [(axis.name, {label: index for index, label in enumerate(axis.labels)}) for axis in axes]
     cases.sort(key=lambda case: [place[case.labels[name]] for name, place in places])
@@ -38,13 +37,11 @@ def params_of(case: Case) -> dict[str, Any]:
 
 
 def _apply(step: Step, cases: list[Case], later: list[Step], repeats: int) -> list[Case]:
-    filters = [it for it in (step, *later) if isinstance(it, Keep | SkipIf)]
     growth = math.prod(it.width for it in later)
-    may_excuse = bool(filters)
-    # What is sure to be too large is refused now. Only cases that will run are repeated.
-    runnable = 0 if filters else sum(not case.reason for case in cases if case.placed)
-    check_runs(runnable * step.width * growth, repeats)
-    check_runs(len(cases) * step.width * growth)
+    may_excuse = any(isinstance(it, Keep | SkipIf | Place) for it in (step, *later))
+    if any(isinstance(it, Keep) for it in (step, *later)):
+        repeats = 1  # how many cases will be left to repeat is not yet known
+    check_runs(len(cases) * step.width * growth, repeats)
     results: list[Case] = []
     for case in cases:
         try:
@@ -53,8 +50,7 @@ def _apply(step: Step, cases: list[Case], later: list[Step], repeats: int) -> li
             raise
         except (InputError, KeyError) as error:
             results.append(_with_fault(case, error, step, may_excuse))
-        if len(results) * growth > MAX_RUNS:
-            check_runs(len(results) * growth)
+        check_runs(len(results) * growth, repeats)
     return results
 
 

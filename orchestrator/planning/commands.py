@@ -114,6 +114,12 @@ def _as_words(value: Any) -> str:
     return _BREAK.join(map(_as_words, value)) if isinstance(value, list) else shown(value)
 
 
+def _nonempty_words(value: Any, key: str) -> list[str]:
+    if isinstance(value, list):
+        return [word for item in value for word in _nonempty_words(item, key)]
+    return [shown(value, key)] if value != "" else []
+
+
 class _Word:
     """One word of the source. It gives none if it is empty and unquoted, and several if it is a list."""
 
@@ -134,7 +140,9 @@ class _Word:
         return _BREAK if piece.kind == "space" else piece.text
 
     def render(self, scope: Scope) -> list[str]:
-        if self._has_blocks or self._may_be_list:
+        if self._may_be_list:
+            return _nonempty_words(self.template.value(scope), self.template.key)
+        if self._has_blocks:
             words = self.template.text(scope, _as_words).split(_BREAK)
             return [word.replace(_QUOTED, "") for word in words if word]
         word = self.template.text(scope, _in_one_word)
@@ -188,6 +196,10 @@ class ShellLine:
             self._parts.append(text if kind == "text" else (Template(text, key), quote))
             quote = _open_quote(text, quote) if kind == "text" else quote
         self.templates = [part[0] for part in self._parts if isinstance(part, tuple)]
+
+    def values(self, scope: Scope) -> list[str]:
+        """The parts that vary between cases."""
+        return [template.text(scope) for template in self.templates]
 
     def render(self, scope: Scope) -> str:
         return "".join(

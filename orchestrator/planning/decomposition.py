@@ -9,7 +9,7 @@ from typing import Any
 from scalesweep.model.campaign import Scaling
 from scalesweep.model.errors import InputError, did_you_mean
 from scalesweep.model.values import LimitError, brief
-from scalesweep.planning.limits import MAX_COUNT, MAX_DECOMPOSITIONS
+from scalesweep.planning.limits import MAX_COUNT, MAX_DECOMPOSITIONS, MAX_FACTORISATIONS
 
 Blocks = tuple[int, ...]
 
@@ -73,6 +73,7 @@ class Splitter:
         self._weak, self._uneven = scaling.kind == "weak", scaling.uneven
         self._listed: dict[int, list[Blocks]] | None = None
         self._keep: int | None = None
+        self._examined = 0
         self._chosen: dict[tuple[int, Blocks | None], tuple[list[Blocks], InputError | None]] = {}
         self.dims = len(scaling.domain) if scaling.domain else scaling.dims
         self._read(scaling.decompositions)
@@ -159,6 +160,13 @@ class Splitter:
     def _enumerate(self, ranks: int, domain: Blocks | None) -> tuple[list[Blocks], InputError | None]:
         assert self.dims is not None
         candidates = list(factorisations(ranks, self.dims))
+        self._examined += len(candidates)
+        if self._examined > MAX_FACTORISATIONS:
+            raise LimitError(
+                f"the counts have more than {MAX_FACTORISATIONS:,} factorisations to choose from",
+                key=KEY,
+                fix="Use fewer counts.",
+            )
         fitting = [blocks for blocks in candidates if domain is None or self._fits(blocks, domain)]
         if not fitting:
             assert domain is not None
@@ -167,7 +175,7 @@ class Splitter:
         chosen = sorted(fitting, key=lambda blocks: self._cost(blocks, domain))[: self._keep]
         if len(chosen) > MAX_DECOMPOSITIONS:
             raise LimitError(
-                f"{ranks:,} ranks have {len(chosen):,} decompositions, and the limit is {MAX_DECOMPOSITIONS:,}",
+                f"{ranks:,} ranks have {len(chosen):,} decompositions; the limit is {MAX_DECOMPOSITIONS:,}",
                 key=KEY,
                 fix="Take the best few, with `{ best = 10 }`.",
             )

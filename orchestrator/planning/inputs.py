@@ -9,7 +9,7 @@ from scalesweep.model.campaign import Input
 from scalesweep.model.errors import InputError, did_you_mean
 from scalesweep.model.templates import Template
 from scalesweep.model.text_files import read_text
-from scalesweep.model.values import brief, check_text
+from scalesweep.model.values import as_text, brief, check_text
 from scalesweep.model.work import CAMPAIGN_DIR, HEAD_NODE, LAUNCHER, InputFile
 from scalesweep.planning.axes import check_storable
 from scalesweep.planning.compiler import Compiler
@@ -49,7 +49,7 @@ class InputTemplate:
                 raise InputError("is the working folder", fix="Fill it with `copy` or `link`.")
             elif self._spec.set:
                 file = self._patched(name, source, self._changes.value(scope))
-                content = [self._text(source)[1], repr(file.changes)]
+                content = [self._text(source)[1], as_text(file.changes)]
             else:
                 file = InputFile(name, "text", text=self._template(source).text(scope))
                 self._compiler.count_text(len(file.text), self._key)

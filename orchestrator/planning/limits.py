@@ -9,6 +9,7 @@ MAX_SWEEP_NAMES = 500
 MAX_AXES = 24  # netCDF allows 32 dimensions, and a parser may add some
 MAX_COUNT = 100_000_000  # nodes, GPUs, ranks or threads
 MAX_DECOMPOSITIONS = 10_000  # of one count
+MAX_FACTORISATIONS = 100_000  # of all counts together
 MAX_DENSE_CELLS = 10_000_000
 MAX_COMMAND_CHARACTERS = 50_000
 MAX_TEMPLATE_BYTES = 8 * MEBIBYTE
@@ -17,8 +18,8 @@ MAX_PLAN_TEXT = 256 * MEBIBYTE  # all rendered inputs and commands together
 
 def check_runs(cases: int, repeats: int = 1) -> None:
     if cases * repeats > MAX_RUNS:
-        size = f"{cases * repeats:,}" if cases * repeats < 10**18 else "over 10^18"
+        size = f"{cases * repeats:,}" if cases * repeats < 10**18 else "10^18"
         raise LimitError(
-            f"the campaign has {size} {'runs' if repeats > 1 else 'cases'}, and the limit is {MAX_RUNS:,}",
+            f"the campaign has at least {size} runs, and the limit is {MAX_RUNS:,}",
             fix="Use fewer values or repeats, or split it into several campaigns.",
         )

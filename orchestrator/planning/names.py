@@ -31,7 +31,7 @@ def check_variable(name: str, key: str) -> None:
         raise InputError(
             f"`{name}` is part of the job's shape",
             key=key,
-            fix=f'Set it under [scaling]; or call this `n_{name}` and there write `{name} = "{{{{ n_{name} }}}}"`.',
+            fix=f'Set it in [scaling]; to sweep it, name it `n` and write `{name} = "{{{{ n }}}}"` there.',
         )
     if name in RESERVED:
         raise InputError(f"the name `{name}` is reserved", key=key, fix="Choose another.")

@@ -1,6 +1,9 @@
 """Puts a plan together."""
 
+import gc
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 
 from scalesweep.loading import blaming, load, load_site
@@ -28,12 +31,24 @@ def plan(campaign: Campaign | str | PathLike[str], site: Site | str | PathLike[s
     site = load_site(site)
     if not isinstance(campaign, Campaign):
         campaign = load(campaign)
-    with blaming(campaign.file):
+    with blaming(campaign.file), _collector_paused():
         if campaign.suite:
             from scalesweep.planning.suites import apply_suite  # entry points are slow to import
 
             campaign = apply_suite(campaign, site)
         return _plan(campaign, site)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large plan is a million objects that all live on, and the collector would walk them over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _plan(campaign: Campaign, site: Site) -> Plan:

@@ -64,7 +64,7 @@ class ReadingTemplate:
         expression = Template.expression(source, key)
         if self._parser is None:  # a parser may report more than it declares
             params = self._compiler.sweep.names - {*PER_RUN, *self._compiler.sweep.per_run, "site", "env"}
-            expression.check_names({*params, *self._campaign.metrics, "wall_time"})
+            expression.check_names({*params, *self._campaign.metrics, "wall_time", "rows"})
 
     def _render(self, scope: TracedScope) -> Reading:
         campaign, run = self._campaign, self._campaign.run

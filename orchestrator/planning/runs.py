@@ -17,7 +17,7 @@ from scalesweep.planning.reading import ReadingTemplate
 from scalesweep.planning.scope import Memo, TracedScope
 from scalesweep.planning.shape import Placer
 from scalesweep.planning.steps import Case
-from scalesweep.planning.work import TimeLimit, WorkTemplate, compile_commands
+from scalesweep.planning.work import WorkTemplate, compile_commands, compile_setup, compile_time_limit
 
 _MARKERS = {
     "run_dir": OWN_DIR,
@@ -39,14 +39,13 @@ class RunTemplate:
             raise InputError("is missing", key="run.command", fix='Add `command = "..."` under [run].')
         before, after = compile_commands(run.before, "run.before"), compile_commands(run.after, "run.after")
         commands = [*before, CommandTemplate(run.command, "run.command"), *after]
-        self._work = WorkTemplate(
-            run, "run", commands, len(before), campaign.inputs, campaign.setup, compiler
-        )
-        self._limit = TimeLimit(run.time_limit, "run.time_limit", compiler)
+        setup = compile_setup(campaign.setup, compiler)
+        self._work = WorkTemplate(run, "run", commands, len(before), campaign.inputs, setup, compiler)
+        self._limit = compile_time_limit(run.time_limit, "run.time_limit", compiler)
         untracked = [compiler.template(glob, "run.untracked") for glob in run.untracked]
         self._untracked = Memo(lambda scope: tuple(glob.text(scope) for glob in untracked))
         self._reading = ReadingTemplate(campaign, compiler)
-        self.builds = Builds(campaign, compiler, placer)
+        self.builds = Builds(campaign.build, setup, compiler, placer)
         self._derived: dict[str, Callable[[TracedScope], Any]] = {"build": self.builds.namespace}
         self._derived |= {name: template.value for name, template in compiler.sweep.per_run.items()}
 
@@ -67,7 +66,7 @@ class RunTemplate:
                     scope,
                     placed,
                     self._compiler.sweep.is_mpi or bool(hosts),
-                    time_limit=self._limit.seconds(scope),
+                    time_limit=self._limit(scope),
                     exclusive=self._run.exclusive,
                     hosts=hosts,
                     own_mpi=self._run.own_mpi,

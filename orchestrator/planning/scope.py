@@ -27,14 +27,21 @@ class TracedScope(Mapping[str, Any]):
             self._known[name] = self._derived[name](self)
         return self._known[name]
 
+    def get(self, name: str, default: Any = None) -> Any:
+        if name in self._derived:
+            return self[name]
+        self.read.add(name)
+        return self.variables.get(name, default)
+
     def __iter__(self) -> Iterator[str]:
         return iter([*self.variables, *self._derived])
 
     def __len__(self) -> int:
         return len(self.variables) + len(self._derived)
 
-    def fresh(self, **changes: Any) -> "TracedScope":
-        return TracedScope(self.variables | changes if changes else self.variables, self._derived)
+    def over(self, variables: dict[str, Any]) -> "TracedScope":
+        """A scope in which nothing has been read yet."""
+        return TracedScope(variables, self._derived)
 
 
 class Memo(Generic[T]):
@@ -49,18 +56,22 @@ class Memo(Generic[T]):
             if (key := _key(names, scope)) in results:
                 break
         else:
-            inner = scope.fresh()
+            inner = scope.over(scope.variables)
             made = self._make(inner)
             names = tuple(sorted(inner.read))
             results, key = self._results.setdefault(names, {}), _key(names, scope)
             results[key] = (made, inner.builds)
         result, builds = results[key]
-        scope.read.update(names)
-        scope.builds.update(builds)
+        if names:
+            scope.read.update(names)
+        if builds:
+            scope.builds.update(builds)
         return result
 
 
 def _key(names: tuple[str, ...], scope: TracedScope) -> str:
+    if not names:
+        return ""
     variables = scope.variables
     # `repr` tells 1 from 1.0 and true. There is one `site` for each set of tiers.
     return repr([id(variables[name]) if name == "site" else variables.get(name) for name in names])

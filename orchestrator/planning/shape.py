@@ -5,6 +5,7 @@ from collections import ChainMap
 from typing import Any, NamedTuple
 
 from scalesweep.model.campaign import SHAPE_KEYS
+from scalesweep.model.durations import seconds
 from scalesweep.model.errors import InputError
 from scalesweep.model.sandbox import Namespace
 from scalesweep.model.site import Site
@@ -30,6 +31,14 @@ def whole_number(value: Any, key: str, least: int = 1, most: int = MAX_COUNT) ->
         fix = "Round it, with `//`, `floor` or `ceil`." if isinstance(value, float) and value > least else ""
         raise InputError(f"{brief(value)} is not a whole number from {least} to {most:,}", key=key, fix=fix)
     return int(value)
+
+
+def time_limit(template: Template, scope: Scope) -> float:
+    try:
+        return seconds(template.value(scope))
+    except InputError as error:
+        error.key = error.key or template.key
+        raise
 
 
 def needs_launcher(given: dict[str, Any]) -> bool:
@@ -65,7 +74,7 @@ class Placer:
 
     def place(self, given: dict[str, int], scope: Scope, has_hosts: bool = False) -> Placed:
         """Complete the given shape keys. A tier's `when` sees the shape as the tiers before it left it."""
-        key = (*given.items(), has_hosts, repr([scope.get(name) for name in self._further_names]))
+        key = (*given.items(), has_hosts, *(repr(scope.get(name)) for name in self._further_names))
         if key not in self._placed:
             tiers: tuple[int, ...] = ()
             shape = _complete(given, self.site, has_hosts)

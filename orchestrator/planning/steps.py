@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from scalesweep.model.campaign import SHAPE_KEYS
 from scalesweep.model.errors import InputError
 from scalesweep.model.templates import Template
 from scalesweep.planning.axes import Item, Label, check_storable, items_of, listed
 from scalesweep.planning.decomposition import Splitter
 from scalesweep.planning.names import GRID
-from scalesweep.planning.shape import Placed, Placer, whole_number
+from scalesweep.planning.shape import TIER_VARIABLES, Placed, Placer, time_limit, whole_number
 
 # Of the steps that are ready, the earliest kind goes first: so cases are dropped before they are
 # multiplied, and a value is worked out once for all the cases that share it.
@@ -124,14 +125,17 @@ class SkipIf(Step):
 class Place(Step):
     """Completes the shape, and finds its tiers."""
 
-    def __init__(self, placer: Placer, given: list[str], missing: list[str], also: Iterable[str]) -> None:
-        super().__init__("scaling", [*missing, "the shape"], needs=[*given, *also])
-        self._placer, self._given, self._missing = placer, given, missing
+    def __init__(self, placer: Placer, given: list[str], limit: Template) -> None:
+        self._placer, self._given = placer, given
+        self._missing = [key for key in SHAPE_KEYS if key not in given]
+        limits = [limit] if "time_limit" in placer.names else []
+        super().__init__("scaling", self._missing, limits, [*given, *placer.names - TIER_VARIABLES, "hosts"])
 
     def apply(self, case: Case) -> list[Case]:
         values = case.values
         given = {name: values[name] for name in self._given}
-        case.placed = placed = self._placer.place(given, values, bool(values.get("hosts")))
+        scope = values | {"time_limit": time_limit(self.templates[0], values)} if self.templates else values
+        case.placed = placed = self._placer.place(given, scope, bool(values.get("hosts")))
         for name in self._missing:
             values[name] = getattr(placed.shape, name)
         self._placer.check_width(placed)

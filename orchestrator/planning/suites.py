@@ -28,4 +28,5 @@ def apply_suite(campaign: Campaign, site: Site) -> Campaign:
         raise InputError(f"'{name}' gave a {type(fuller).__name__}, not a Campaign", key="suite")
     # `model_copy`, with which suites add to a campaign, validates nothing.
     settings = {key: getattr(fuller, key) for key in fuller.model_fields_set}
-    return Campaign(**settings | {"suite": name, "directory": campaign.directory, "file": campaign.file})
+    settings |= {"suite": name, "directory": campaign.directory, "file": campaign.file}
+    return Campaign(**settings)

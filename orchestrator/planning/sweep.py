@@ -37,7 +37,7 @@ class Sweep:
         self.per_run: dict[str, Template] = {}  # derived values that need a run, such as `repeat * 2`
         self.splitter: Splitter | None = None
         scaling = campaign.scaling or Scaling()
-        self._read_scaling(scaling, placer)
+        self._read_scaling(scaling, placer, Template(str(campaign.run.time_limit), "run.time_limit"))
         self._read_sweep(campaign.sweep)
         self.steps += [Keep(campaign.where)] if campaign.where else []
         self.steps += [SkipIf(index, skip.when, skip.reason) for index, skip in enumerate(campaign.skip)]
@@ -55,7 +55,7 @@ class Sweep:
     def check_names(self, template: Template) -> None:
         template.check_names(self.names, partial(unknown_name_fix, known=self.names))
 
-    def _read_scaling(self, scaling: Scaling, placer: Placer) -> None:
+    def _read_scaling(self, scaling: Scaling, placer: Placer, time_limit: Template) -> None:
         given = {key: getattr(scaling, key) for key in SHAPE_KEYS if getattr(scaling, key) is not None}
         if given.get("gpus") == 0:
             del given["gpus"]
@@ -68,8 +68,7 @@ class Sweep:
         given = {"gpus": 0, "threads": 1} | given
         for name, spec in given.items():
             self._read_shape_key(name, spec)
-        missing = [key for key in SHAPE_KEYS if key not in given]
-        self.steps.append(Place(placer, list(given), missing, [*placer.names - set(SHAPE_KEYS), "hosts"]))
+        self.steps.append(Place(placer, list(given), time_limit))
         splitter = Splitter(scaling)
         if splitter.dims:
             self.splitter = splitter

@@ -3,11 +3,10 @@
 import os
 import posixpath
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from scalesweep.model.campaign import Build, Commands, Input, Run
-from scalesweep.model.durations import seconds
 from scalesweep.model.errors import InputError
 from scalesweep.model.templates import shown
 from scalesweep.model.values import join_key
@@ -17,7 +16,7 @@ from scalesweep.planning.commands import CommandTemplate, ShellLine
 from scalesweep.planning.compiler import Compiler
 from scalesweep.planning.inputs import InputTemplate
 from scalesweep.planning.scope import Memo, TracedScope
-from scalesweep.planning.shape import Placed
+from scalesweep.planning.shape import Placed, time_limit
 
 _LAUNCHERS = ("mpirun", "mpiexec", "srun", "mpiexec.hydra", "mpirun.openmpi", "mpirun.mpich")
 
@@ -28,17 +27,15 @@ def compile_commands(commands: Commands, key: str) -> list[CommandTemplate]:
     return [CommandTemplate(command, f"{key}[{index}]") for index, command in enumerate(commands)]
 
 
-class TimeLimit:
-    def __init__(self, limit: str | float, key: str, compiler: Compiler) -> None:
-        self.template = compiler.template(str(limit), key)
-        self.seconds = Memo(self._seconds)
+def compile_setup(lines: list[str], compiler: Compiler) -> list[ShellLine]:
+    setup = [ShellLine(line, f"setup[{index}]") for index, line in enumerate(lines)]
+    for template in (template for line in setup for template in line.templates):
+        compiler.sweep.check_names(template)
+    return setup
 
-    def _seconds(self, scope: TracedScope) -> float:
-        try:
-            return seconds(self.template.value(scope))
-        except InputError as error:
-            error.key = error.key or self.template.key
-            raise
+
+def compile_time_limit(limit: str | float, key: str, compiler: Compiler) -> Memo[float]:
+    return Memo(partial(time_limit, compiler.template(str(limit), key)))
 
 
 class WorkTemplate:
@@ -51,14 +48,13 @@ class WorkTemplate:
         commands: list[CommandTemplate],
         main: int,
         inputs: dict[str, Input],
-        setup: list[str],
+        setup: list[ShellLine],
         compiler: Compiler,
     ) -> None:
         self._key, self._commands, self._main, self._compiler = key, commands, main, compiler
-        lines = [ShellLine(line, f"setup[{index}]") for index, line in enumerate(setup)]
-        for template in (template for owner in (*commands, *lines) for template in owner.templates):
-            compiler.sweep.check_names(template)  # type: ignore[attr-defined]
-        self._setup = Memo(lambda scope: tuple(line.render(scope) for line in lines))
+        for template in (template for command in commands for template in command.templates):
+            compiler.sweep.check_names(template)
+        self._setup = Memo(lambda scope: tuple(line.render(scope) for line in setup))
         prefix = "" if isinstance(spec, Run) else f"{key}."
         self._inputs = [
             InputTemplate(name, entry, prefix + join_key("inputs", name), compiler)
@@ -68,7 +64,7 @@ class WorkTemplate:
         self._env = {name: compiler.template(shown(it), f"{key}.env.{name}") for name, it in spec.env.items()}
         stdin = spec.stdin if isinstance(spec, Run) else None
         self._stdin = compiler.template(stdin, "run.stdin") if stdin else None
-        self._exists = cache(os.path.exists)
+        self._exists, self._anchored = cache(os.path.exists), cache(compiler.anchored)
 
     def render(
         self, scope: TracedScope, placed: Placed, is_mpi: bool, **settings: Any
@@ -80,7 +76,8 @@ class WorkTemplate:
         env = {name: template.text(scope) for name, template in self._env.items()}
         stdin = self._input_path(self._stdin.text(scope), files) if self._stdin else None
         setup = self._setup(scope)
-        self._check_markers(env, [*setup, stdin or ""])
+        if env or setup or stdin:
+            self._check_markers(env, [*setup, stdin or ""])
         work = Work(
             command=commands[self._main],
             before=tuple(filter(None, commands[: self._main])),
@@ -105,7 +102,7 @@ class WorkTemplate:
             raise InputError(
                 "`{{ launcher }}` is inside a longer word",
                 key=template.key,
-                fix="""Let it stand alone. For a shell, write `sh -c '"$@" > log' sh {{ launcher }} program`.""",
+                fix="""Let it stand alone, or write `sh -c '"$@" > log' sh {{ launcher }} program`.""",
             )
         if words[-1:] == [LAUNCHER] or (not text and index == self._main):
             raise InputError("names no program", key=template.key, fix="Give the program and its arguments.")
@@ -133,11 +130,11 @@ class WorkTemplate:
 
     def _located(self, path: str, files: Sequence[InputFile], may_be_made: bool) -> str:
         """A relative path is beside the campaign, unless it will be in the working folder."""
-        anchored = self._compiler.anchored(path)
+        anchored = self._anchored(path)
         if anchored == path:
             return path
-        name = posixpath.normpath(path)
         for file in files:
+            name = posixpath.normpath(path)
             if file.name == name:
                 return path
             if file.kind in ("copy", "link") and (file.name == "." or name.startswith(f"{file.name}/")):
