@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from scalesweep.cluster.directives import Directives, job_directives, job_shape, render
 from scalesweep.cluster.partitions import Partition, read_partitions
 from scalesweep.cluster.slurm import SUBMIT_LIMIT, SlurmError, call
-from scalesweep.cluster.worker_job import has_job_workers, worker_seconds, worker_settings
 from scalesweep.model.durations import seconds, slurm_time
 from scalesweep.model.errors import InputError, did_you_mean
 from scalesweep.model.site import Site
@@ -45,12 +44,7 @@ def check_shapes(works: Iterable[Work], site: Site) -> None:
         if error.transient:
             return
         partitions = {}  # some centres keep sinfo from users
-    if has_job_workers(site):
-        worker = {"time": slurm_time(worker_seconds(site)), "partition": worker_settings(site)["queue"] or ""}
-        if site.qos and worker["partition"] == site.partition:
-            worker["qos"] = site.qos
-        _check_time(worker, partitions, key="workers.walltime")
-    for work in _distinct(works, site):
+    for work in _distinct(works):
         directives = job_directives(
             work,
             site.for_tiers(work.tiers),
@@ -65,7 +59,7 @@ def check_shapes(works: Iterable[Work], site: Site) -> None:
                 _judge_refusal(error.output or str(error), job_shape(work), directives, partitions)
             elif not SUBMIT_LIMIT.search(error.output):
                 return  # each further call would wait out the same outage
-        _check_time(directives, partitions, key="time_limit")
+        _check_time(directives, partitions)
 
 
 def require_slurm() -> None:
@@ -76,19 +70,14 @@ def require_slurm() -> None:
         )
 
 
-def _distinct(works: Iterable[Work], site: Site) -> list[Work]:
-    """The longest job of each kind, smallest first. Packed runs share one job, their allocation."""
+def _distinct(works: Iterable[Work]) -> list[Work]:
+    """The longest job of each kind, smallest first."""
     longest: dict[object, Work] = {}
     for work in works:
         kind = (work.shape, work.exclusive, work.tiers, work.hosts)
         if kind not in longest or work.time_limit > longest[kind].time_limit:
             longest[kind] = work
-    jobs = [work for work in longest.values() if site.for_tiers(work.tiers).placement == "batch"]
-    if len(jobs) < len(longest):
-        nodes = site.allocation_nodes
-        whole = Shape(nodes, nodes, nodes * (site.gpus_per_node or 0))
-        jobs.append(Work((), shape=whole, time_limit=worker_seconds(site)))
-    return sorted(jobs, key=lambda work: (work.shape.nodes, work.shape.cores))
+    return sorted(longest.values(), key=lambda work: (work.shape.nodes, work.shape.cores))
 
 
 def _named(directives: Directives, partitions: dict[str, Partition]) -> list[Partition]:
@@ -139,7 +128,7 @@ def _misfit(shape: Shape, partition: Partition) -> str:
     return ""
 
 
-def _check_time(directives: Directives, partitions: dict[str, Partition], key: str) -> None:
+def _check_time(directives: Directives, partitions: dict[str, Partition]) -> None:
     """SLURM accepts a job above the partition's limit, and lets it wait for ever."""
     asked, candidates = str(directives.get("time", "")), _named(directives, partitions)
     if not candidates or not re.search("[1-9]", asked):  # a site can drop the limit or make it infinite
@@ -149,7 +138,7 @@ def _check_time(directives: Directives, partitions: dict[str, Partition], key: s
         allowed = slurm_time(roomiest.max_seconds)
         raise InputError(
             f"a job of {asked} would never start: partition {roomiest.name} allows {allowed}",
-            key=key,
+            key="time_limit",
             fix="Lower it, or name another partition in the site.",
         )
 

@@ -1,0 +1,64 @@
+"""`scalesweep site init` and `scalesweep site check`."""
+
+import argparse
+from pathlib import Path
+
+
+def add_commands(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    site = subparsers.add_parser("site", help="write a site file for this cluster, or prove that one works")
+    actions = site.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    about = "write a commented site file from what SLURM says"
+    init = actions.add_parser("init", help=about, description=about)
+    init.add_argument("name", nargs="?", help="a name for --site, or a path (default: the cluster's name)")
+    init.add_argument("--partition", help="where runs go (default: SLURM's default)")
+    init.add_argument("--account", help="the account to bill (default: your default)")
+    init.add_argument(
+        "--setup",
+        action="append",
+        default=[],
+        metavar="LINE",
+        help="a shell line that loads your MPI; may be repeated (default: the modules loaded now)",
+    )
+    init.add_argument("--force", action="store_true", help="replace the file if it exists")
+    init.set_defaults(handler=_init)
+
+    about = "start a worker and a two-node MPI job, and explain what fails"
+    check = actions.add_parser("check", help=about, description=about)
+    check.add_argument("site", help="a site's name or path")
+    check.add_argument(
+        "--folder",
+        type=Path,
+        default=Path(),
+        metavar="DIR",
+        help="a folder that compute nodes see, for the trial's files (default: this one)",
+    )
+    check.set_defaults(handler=_check)
+
+
+def _init(args: argparse.Namespace) -> int:
+    import shlex
+
+    from scalesweep.loading import site_folder
+    from scalesweep.sites.drafting import draft, save
+    from scalesweep.sites.survey import survey
+
+    found = survey(args.setup)
+    name = args.name or found.cluster
+    is_path = "/" in name or name.endswith(".toml")
+    path = Path(name).expanduser() if is_path else site_folder() / f"{name}.toml"
+    text = draft(found, partition=args.partition, account=args.account, setup=args.setup)
+    save(text, path, replace=args.force)
+    print(f"{text}\nWrote {path}. Read it, then run: scalesweep site check {shlex.quote(name)}")
+    return 0
+
+
+def _check(args: argparse.Namespace) -> int:
+    from scalesweep.loading import load_site
+    from scalesweep.sites.checking import check_site
+
+    passed = True
+    for finding in check_site(load_site(args.site), args.folder):
+        print(finding, flush=True)
+        passed &= finding.verdict != "FAIL"
+    return 0 if passed else 1

@@ -1,0 +1,56 @@
+"""What `site check` found, and the fix for each known way to fail."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from typing import Literal
+
+_PLUGIN_FIX = (
+    "The launcher does not suit this MPI. Set `mpi` to one of `srun --mpi=list` (pmix for Open MPI, pmi2 for "
+    'MPICH and Intel MPI), or set launcher = "mpirun".'
+)
+# The first sign that matches decides, so the particular ones come first.
+_FIXES = {
+    r"libpython\S*: cannot open": "Load Python's module in `setup`.",
+    r"python\S*: No such file|No module named": "Install scalesweep on a file system that compute nodes see.",
+    r"a `setup` line": "Correct the site's `setup`. It must work in plain bash on a compute node.",
+    r"cannot load MPI library|unsupported MPI ABI": "Give `libmpi` as a full path, or load it in `setup`.",
+    r"Invalid MPI type|Couldn't find the specified plugin|Cannot create context for mpi": _PLUGIN_FIX,
+    r"lone ranks|direct launched|PMI\w* (?:error|fail)|\bpmijobid|PMI2?_\w*Init": _PLUGIN_FIX,
+    r"execve\(\)|failed to run command|could not access|unable to find the specified executable": (
+        "Check the paths in `launcher` and `wrapper`, and that compute nodes see scalesweep's environment."
+    ),
+    r"unrecognized (?:option|argument)|unknown option|--cpu-bind|--gpu-bind|binding": (
+        "Check `launcher_args`, `cpu_bind` and `gpu_bind` against the launcher's manual."
+    ),
+    r"not enough slots": "Lower `cores_per_node`, or set `oversubscribe = true`.",
+    r"\.dask-jobqueue\.": "Set `shared_temp_directory` in [workers] to a folder that compute nodes see.",
+    r"\bqueued?\b|still PENDING": "The queue is long. Raise `max_queue_wait`, or try another partition.",
+    r"No worker reached": (
+        "Set `scheduler_host` to this machine's address on the cluster's network (`ip -brief address`), "
+        'and `worker_host` if need be. Behind a firewall, set workers = "local".'
+    ),
+    r"without starting": "Compute nodes may not see this folder. Give --folder on a shared file system.",
+    r"time limit|\bUCX\b|\bOFI\b|unable to reach": (
+        "The ranks may not reach each other. Load the cluster's MPI in `setup` and name it in `libmpi`."
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    verdict: Literal["ok", "wait", "note", "FAIL"]
+    text: str
+    details: str = ""
+
+    def __str__(self) -> str:
+        lines = f"{self.text}\n{self.details}".strip()
+        return f"{self.verdict:6}{textwrap.indent(lines, ' ' * 6).lstrip()}"
+
+
+def failure(text: str, output: str = "") -> Finding:
+    """A failure with the program's last words, and the fix that they point to."""
+    signs = f"{text}\n{output}"
+    fix = next((fix for sign, fix in _FIXES.items() if re.search(sign, signs)), "")
+    quoted = [f"| {line}" for line in output.splitlines() if line.strip()]
+    return Finding("FAIL", text, "\n".join([*quoted, f"Fix: {fix}" if fix else ""]))

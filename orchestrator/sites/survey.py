@@ -1,0 +1,78 @@
+"""What can be learnt about a cluster from its login node."""
+
+import getpass
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scalesweep.cluster.partitions import Partition, read_partitions
+from scalesweep.cluster.preflight import require_slurm
+from scalesweep.cluster.programs import Family, installed_mpi
+from scalesweep.cluster.slurm import SlurmError, call, clean_environment
+
+
+@dataclass(frozen=True)
+class Survey:
+    cluster: str
+    partitions: dict[str, Partition]
+    accounts: tuple[str, ...] = ()  # the user's default comes first
+    modules: tuple[str, ...] = ()  # loaded in this shell
+    mpi_family: Family | None = None
+    libmpi: str | None = None
+    plugins: tuple[str, ...] = ()  # for `srun --mpi`
+    default_plugin: str = "none"
+    whole_nodes: bool = False
+
+
+def survey(setup: Sequence[str] = ()) -> Survey:
+    """Ask SLURM, and look for an MPI as the `setup` lines leave the shell."""
+    require_slurm()
+    partitions = read_partitions()
+    config = dict(re.findall(r"^(\w+)\s+= (\S+)", _optional(["scontrol", "show", "config"]), re.MULTILINE))
+    cluster = config.get("ClusterName", "cluster")
+    family, libmpi = installed_mpi(setup)
+    return Survey(
+        cluster=cluster,
+        partitions=partitions,
+        accounts=_accounts(cluster),
+        modules=tuple(filter(None, os.environ.get("LOADEDMODULES", "").split(":"))),
+        mpi_family=family,
+        libmpi=libmpi,
+        plugins=srun_plugins(),
+        default_plugin=config.get("MpiDefault", "none").replace("(null)", "none"),
+        whole_nodes=config.get("SelectType") == "select/linear",
+    )
+
+
+def srun_plugins() -> tuple[str, ...]:
+    # Not through `call`: releases differ in which stream carries the list.
+    try:
+        listed = subprocess.run(
+            ["srun", "--mpi=list"],
+            env=clean_environment(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=60,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ()
+    return tuple(re.findall(r"^(?:srun:)?\s+(\w+)$", listed.stdout, re.MULTILINE))
+
+
+def _accounts(cluster: str) -> tuple[str, ...]:
+    show, user = ["sacctmgr", "--noheader", "--parsable2", "show"], getpass.getuser()
+    default = _optional([*show, "user", user, "format=DefaultAccount"])
+    held = _optional([*show, "associations", f"user={user}", f"cluster={cluster}", "format=Account"])
+    accounts = dict.fromkeys(re.findall(r"^\S+$", held, re.MULTILINE))
+    return tuple(sorted(accounts, key=lambda account: account != default.strip()))
+
+
+def _optional(argv: list[str]) -> str:
+    """Many centres have no accounting, or keep these commands from users."""
+    try:
+        return call(argv, timeout=30)
+    except SlurmError:
+        return ""
