@@ -21,13 +21,20 @@ def subsets(items: Sequence[Any], sizes: Sequence[int] | int | None = None) -> l
     if sizes is None:
         sizes = range(1, len(items) + 1)
     sizes = [sizes] if isinstance(sizes, int) else sizes
-    for total in itertools.accumulate(math.comb(len(items), size) * max(1, size // 10) for size in sizes):
+    for total in itertools.accumulate(_weight(len(items), size) for size in sizes):
         if total > MAX_SUBSETS:
             raise LimitError(
                 f"{len(items):,} items have too many subsets: the limit is {MAX_SUBSETS:,}",
                 fix="Use fewer items, or name the `sizes` that you need.",
             )
     return [list(subset) for size in sizes for subset in itertools.combinations(items, size)]
+
+
+def _weight(count: int, size: int) -> int:
+    """How many subsets of this size there are, with long ones counted several times."""
+    if min(size, count - size) > 20:  # far too many, and slow to count
+        return MAX_SUBSETS + 1
+    return math.comb(count, size) * max(1, size // 10)
 
 
 def sample(items: Sequence[Any], size: int, seed: Any = 0) -> list[Any]:

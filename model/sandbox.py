@@ -24,7 +24,7 @@ from scalesweep.model.values import MAX_NESTING, LimitError, as_text, check_text
 BUDGET = 16 * 2**20  # characters; a list item or a step of a loop counts as ITEM_COST of them
 ITEM_COST = 16
 MAX_RANGE = 100_000
-MAX_INTEGER_BITS = 1024
+MAX_INTEGER_BITS = 128
 
 _FILTERS = (
     "abs", "capitalize", "count", "d", "default", "dictsort", "first", "float", "format", "int", "items",

@@ -20,7 +20,8 @@ from scalesweep.model.values import MAX_NESTING, brief
 MAX_FILE_BYTES = MEBIBYTE
 
 # tomllib takes quadratic time over the parts of a dotted key.
-_DEEP_KEY = re.compile(rf"""^[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+') *+\. *+){{{MAX_NESTING}}}""", re.M)
+_KEY_PART = r"""(?:[\w-]++|"[^"\n]{0,200}+"|'[^'\n]{0,200}+')[ \t]*+\.[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_KEY_PART}){{{MAX_NESTING}}}", re.M)
 _SYNTAX_FIXES = {
     "Unescaped '\\'": "Put text with backslashes, such as a regex, in 'single quotes'.",
     "Invalid value": 'Put text in straight "quotes", and write true and false in lower case.',

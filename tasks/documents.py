@@ -84,7 +84,9 @@ def _with_value(node: Any, path: list[str], value: Any, above: str) -> Any:
 
 def _check_new_key(table: dict[str, Any], path: list[str], above: str) -> None:
     """Only a leaf may be added, and only if it is not nearly the name of one that is there."""
-    similar = get_close_matches(path[0].lower(), [name.lower() for name in table], n=1, cutoff=0.85)
+    number = re.findall(r"\d+", path[0])
+    siblings = [name.lower() for name in table if re.findall(r"\d+", name) == number]
+    similar = get_close_matches(path[0].lower(), siblings, n=1, cutoff=0.85)
     if len(path) > 1 or similar:
         fix = f"{did_you_mean(path[0], table)} If it is meant to be new, add it to the file first."
         raise InputError(f"has no `{above}{path[0]}`", fix=fix.strip())

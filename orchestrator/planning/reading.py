@@ -21,7 +21,7 @@ MAX_REGEX_REPEATS = 100_000  # the `regex` package unrolls counted repeats while
 _TIME_UNIT = re.compile(r"([mµμun]?s(ec(ond)?s?)?|min(utes?)?|h|hours?|days?)(/(step|iter\w*|op))?")
 _RATE_UNIT = re.compile(r".+/(s|sec|second|h|hour|day)|.*(flops?|lups|ups|bps|iops|fps)")
 _RATE_NAME = re.compile(
-    r"(?:^|_)(bandwidth|bw|throughput|rate|speed|\w?flops|\w{0,2}lups|per_(s|sec|second|day))(?:_|$)"
+    r"(?:^|_)(bandwidth|bw|throughput|speed|\w?flops|\w{0,2}lups|per_(s|sec|second|day))(?:_|$)"
 )
 _TIME_NAME = re.compile(r"(time|latency|duration|elapsed|seconds)(?:_|$)")
 

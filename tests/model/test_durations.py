@@ -1,0 +1,40 @@
+import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from scalesweep.model.durations import seconds, slurm_time
+from scalesweep.model.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("spelling", "expected"),
+    [
+        (30, 1800), ("30", 1800), (0.5, 30), ("10:30", 630), ("01:02:03", 3723), ("2-3", 183600),
+        ("2-3:04", 183840), ("1-00:00:01", 86401), ("48:00:00", 172800), ("30m", 1800), ("90s", 90),
+        ("1h30m", 5400), (" 1 H 30 Min ", 5400), ("1.5h", 5400), ("2 days", 172800), ("250ms", 0.25),
+        (datetime.time(0, 30), 1800), (datetime.timedelta(hours=2), 7200),
+    ],
+)  # fmt: skip
+def test_spellings(spelling, expected):
+    assert seconds(spelling) == expected
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["", "soon", "1h30", "1:2:3:4", "-5", 0, "0:00", True, None, float("nan"), "400d", "UNLIMITED", 10**400],
+)
+def test_refused(spelling):
+    with pytest.raises(InputError, match="30m"):
+        seconds(spelling)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 365 * 86400))
+def test_slurm_time_reads_back(length):
+    assert seconds(slurm_time(length)) == length
+
+
+def test_slurm_time_never_says_zero_which_is_unlimited():
+    assert slurm_time(0) == slurm_time(0.2) == "00:00:01"

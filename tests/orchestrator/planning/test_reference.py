@@ -1,0 +1,53 @@
+"""The campaign reference says what the planner does."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import scalesweep as ss
+from scalesweep.model.campaign import Skip
+from scalesweep.model.sandbox import FUNCTIONS, Sandbox
+from support.planning import plan_of, words
+
+PAGE = (Path(__file__).parents[3] / "docs/reference/campaign.md").read_text(encoding="utf-8")
+EXAMPLES = re.findall(r"```toml\n(.*?)```", PAGE, re.S)
+
+
+@pytest.mark.parametrize(("example", "cases"), list(zip(EXAMPLES, [4, 21, 8, 5, 2, 4, 1], strict=True)))
+def test_examples(tmp_path, example, cases):
+    (tmp_path / "case").mkdir()
+    (tmp_path / "config.json").write_text('{"Geometry": {"blockcount": 0, "blocksize": 0}}')
+    settings = {"name": "example", "run": {"command": "prog"}} | tomllib.loads(example)
+    assert len(ss.plan(ss.Campaign(**settings, directory=tmp_path)).runs) == 6 * cases
+
+
+def test_the_python_example_is_the_first_one(capsys):
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", PAGE, re.S)[1], names)
+    assert names["campaign"] == ss.Campaign(**tomllib.loads(EXAMPLES[0]))
+    assert "24 runs" in capsys.readouterr().out
+
+
+def test_the_table_of_sweep_values():
+    values = re.findall(r"^\| `(.*?)` \|", PAGE.partition("| Value | Is |")[2].partition("\n\n")[0], re.M)
+    sweeps = [tomllib.loads(f"n = 1\nx = {value}") for value in values]
+    assert [len(plan_of(sweep=sweep).runs) for sweep in sweeps] == [3, 1, 1, 1, 5, 8, 7, 2, 1]
+
+
+def test_the_table_of_words():
+    rows = re.findall(r"^\| `(.*?)` \| (.*) \|", PAGE.partition("| Written |")[2].partition("\n\n")[0], re.M)
+    assert len(rows) == 5
+    for written, expected in rows:
+        plan = plan_of(f"prog {written}", sweep={"n": 2, "text": "a b", "xs": {"value": [1, 2]}})
+        assert words(plan) == [["prog", *re.findall("`(.*?)`", expected)]]
+
+
+def test_every_key_function_and_filter_is_there():
+    tables = (ss.Campaign, ss.Scaling, ss.Run, ss.Input, ss.Build, ss.Metric, ss.Check, ss.Repeats, Skip)
+    names = {key for table in tables for key in table.known_keys()} | {*FUNCTIONS, *Sandbox().filters}
+    missing = [
+        name for name in names - {"d"} if name[0] != "_" and not re.search(rf"[`\[]{name}\b|{name} =", PAGE)
+    ]
+    assert missing == []
