@@ -44,7 +44,7 @@ def charts_of(
 ) -> list[Chart]:
     charts = [] if curves is None else list(_scaling_charts(ds, curves, baseline))
     charts += _table_charts(ds, cases.metric.name)
-    if all(name in ds.variables and (ds[name] > 0).any() for name in ROOFLINE):
+    if all(name in metric_names(ds) and (ds[name] > 0).any() for name in ROOFLINE):
         caption = "Roofline at the smallest count, from measured bandwidth. No compute peak is drawn."
         charts.append(Chart("roofline", caption, "plot_roofline", ds))
     # A long list of single values is a table, and plotting it says nothing more.

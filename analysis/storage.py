@@ -1,5 +1,6 @@
 """The Dataset on disk. Importing this registers `ds.scaling`."""
 
+import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -57,9 +58,12 @@ def write_dataset(ds: xr.Dataset, path: StrPath) -> None:
     }
     # Built in memory, because HDF5 takes locks that some shared file systems refuse and cannot
     # recover from a full disk.
-    image = stored.to_netcdf(engine="h5netcdf", encoding=encoding)
+    image = io.BytesIO()
+    # Not `to_netcdf`, which takes its lock from the Dask cluster whenever one is running.
+    with xr.backends.H5NetCDFStore.open(image, mode="w", lock=False) as store:
+        stored.dump_to_store(store, encoding=encoding)
     with replacing(path) as scratch:
-        scratch.write_bytes(image)
+        scratch.write_bytes(image.getvalue())
 
 
 def _as_text(variable: xr.Variable) -> xr.Variable:

@@ -64,31 +64,14 @@ def _is_number_column(column: Column, options: CsvOptions) -> bool:
 
 
 def _renamed(columns: dict[str, Column], options: CsvOptions) -> tuple[dict[str, Column], CsvOptions]:
-    def find(heading: str) -> str:
-        spellings = {usual_name(name): name for name in columns} | {name: name for name in columns}
-        for name in (plain_name(heading), name_and_unit(heading)[0]):
-            if name in spellings:
-                return spellings[name]
-        raise InputError(f"there is no column '{heading}'", fix=did_you_mean(heading, columns))
-
-    ignored = {find(heading) for heading in options.ignore}
-    kept = {find(heading) for heading in (*options.axes, *options.keys, *options.metrics)}
-    told = {"decomposition": options.decomposition, "repeat": options.repeat}
-    names = {find(heading): role for role, heading in told.items() if heading}
-    for name, column in columns.items():
-        if name not in names and name not in ignored:
-            usual = usual_name(name) if name not in kept and _fits(usual_name(name), column) else name
-            clash = usual in names.values() or (usual != name and usual in columns)
-            names[name] = usual if not clash else name if usual != name else f"reported_{name}"
-            if names[name] == "record" or (names[name] in COUNTS and not _fits(names[name], column)):
-                names[name] = f"reported_{name}"
+    names = _final_names(columns, options)
 
     def final(heading: str) -> str:
-        if find(heading) not in names:
+        if _find(heading, columns) not in names:
             raise InputError(f"column '{heading}' is both used and ignored")
-        return names[find(heading)]
+        return names[_find(heading, columns)]
 
-    return {names[n]: replace(c, name=names[n]) for n, c in columns.items() if n in names}, replace(
+    options = replace(
         options,
         count=final(options.count) if options.count else None,
         axes=[final(heading) for heading in options.axes],
@@ -97,12 +80,42 @@ def _renamed(columns: dict[str, Column], options: CsvOptions) -> tuple[dict[str,
         units={final(heading): unit for heading, unit in options.units.items()},
         better={final(heading): better for heading, better in options.better.items()},
     )
+    return {names[old]: replace(columns[old], name=names[old]) for old in columns if old in names}, options
+
+
+def _find(heading: str, columns: dict[str, Column]) -> str:
+    spellings = {usual_name(name): name for name in columns} | {name: name for name in columns}
+    for name in (plain_name(heading), name_and_unit(heading)[0]):
+        if name in spellings:
+            return spellings[name]
+    raise InputError(f"there is no column '{heading}'", fix=did_you_mean(heading, columns))
+
+
+def _final_names(columns: dict[str, Column], options: CsvOptions) -> dict[str, str]:
+    """A column with a role takes the role's name, and one that only has that name gives it up."""
+    ignored = {_find(heading, columns) for heading in options.ignore}
+    kept = {_find(heading, columns) for heading in (*options.axes, *options.keys, *options.metrics)}
+    told = {"decomposition": options.decomposition, "repeat": options.repeat}
+    names = {_find(heading, columns): role for role, heading in told.items() if heading}
+    for name, column in columns.items():
+        if name in names or name in ignored:
+            continue
+        usual = usual_name(name)
+        if name not in kept and usual not in (*columns, *names.values()) and _fits(usual, column):
+            names[name] = usual
+        elif name in names.values() or not _fits(name, column):
+            names[name] = f"reported_{name}"
+        else:
+            names[name] = name
+    return names
 
 
 def _fits(role: str, column: Column) -> bool:
-    """A column `GPU` may hold a model's name, and `run` a label."""
+    """A column `GPU` may hold a model's name, and `cost` a word."""
+    if role in ("cost", "caveat"):
+        return column.is_numeric == (role == "cost")
     if role not in (*COUNTS, "repeat"):
-        return True
+        return role != "record"
     return 2 * sum(bool(_WHOLE.fullmatch(cell)) for cell in column.cells) >= sum(map(bool, column.cells)) > 0
 
 
