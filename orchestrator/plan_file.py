@@ -54,7 +54,7 @@ def dump_plan(plan: PlanData) -> str:
         site=plan.site.model_dump(exclude_unset=True),  # a tier overrides only the keys that it sets
         params=params,
         works=works,
-        readings=[replace(reading, parser=_parser_name(reading.parser)) for reading in readings],
+        readings=[replace(reading, parser=parser_name(reading.parser)) for reading in readings],
         runs=[
             (run.id, run.case, run.repeat, *places)
             for run, *places in zip(plan.runs, params_at, work_at, reading_at, strict=True)
@@ -117,7 +117,7 @@ def _inputs_with_text(works: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [file for work in works for file in work.get("inputs", ()) if "text" in file]
 
 
-def _parser_name(parser: Any) -> str | None:
+def parser_name(parser: Any) -> str | None:
     """A name by which another process finds the parser."""
     if parser is None or isinstance(parser, str):
         return parser

@@ -1,0 +1,84 @@
+"""One query of the queue for everything that waits on it."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from scalesweep.cluster.scheduler import Job, Scheduler, SchedulerError
+
+_FIRST_PAUSE = 2.0
+_BACK_OFF = 1.5
+
+
+class Queue:
+    """The user's jobs at one moment."""
+
+    def __init__(self, jobs: Iterable[Job] = ()) -> None:
+        self._by_id = {job.id: job for job in jobs}
+        self._by_name: defaultdict[str, list[Job]] = defaultdict(list)
+        for job in self._by_id.values():
+            self._by_name[job.name].append(job)
+
+    def named(self, name: str) -> list[Job]:
+        return self._by_name.get(name, [])
+
+    def with_id(self, job_id: str) -> Job | None:
+        return self._by_id.get(job_id)
+
+
+class QueueWatch:
+    """Polls only while somebody waits, and ever less often. It lives on one event loop."""
+
+    def __init__(self, scheduler: Scheduler, longest_pause: float) -> None:
+        self.scheduler = scheduler
+        self.latest = Queue()
+        self.trouble = ""  # why the last query failed
+        self.resubmitting = asyncio.Lock()
+        self._longest_pause = longest_pause
+        self._pause = self._shortest_pause = min(_FIRST_PAUSE, longest_pause)
+        self._last_poll = float("-inf")
+        self._waiting: list[asyncio.Future[Queue]] = []
+        self._hurried = asyncio.Event()
+        self._polling: asyncio.Task[None] | None = None
+
+    async def next(self) -> Queue:
+        """The answer to a query that starts after this call, so it knows every job submitted before it."""
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting.append(answer)
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll_while_awaited())
+        return await answer
+
+    def hurry(self) -> None:
+        """Something has just been submitted, and it may be short."""
+        self._pause = self._shortest_pause
+        self._hurried.set()
+
+    def close(self) -> None:
+        if self._polling:
+            self._polling.cancel()
+
+    async def _poll_while_awaited(self) -> None:
+        while self._waiting:
+            while (rest := self._last_poll + self._pause - time.monotonic()) > 0:
+                self._hurried.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._hurried.wait(), rest)
+            asked, self._waiting = [answer for answer in self._waiting if not answer.done()], []
+            if asked:
+                await self._poll(asked)
+
+    async def _poll(self, asked: list[asyncio.Future[Queue]]) -> None:
+        self._pause = min(self._pause * _BACK_OFF, self._longest_pause)
+        try:
+            self.latest, self.trouble = Queue(await asyncio.to_thread(self.scheduler.poll)), ""
+        except SchedulerError as error:  # an outage is not an empty queue
+            self.trouble = str(error)
+            self._waiting += asked
+        else:
+            for answer in asked:
+                if not answer.done():
+                    answer.set_result(self.latest)
+        self._last_poll = time.monotonic()

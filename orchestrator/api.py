@@ -1,0 +1,72 @@
+"""The functions of a driver script."""
+
+import sys
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from scalesweep.model.campaign import Campaign
+from scalesweep.model.site import Site
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from scalesweep.study import Study
+
+StrPath = str | PathLike[str]
+_MOST_JOBS_NAMED = 20
+
+
+def run(
+    campaign: Campaign | StrPath,
+    site: Site | StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    budget: float | None = None,
+    canary: bool = True,
+    retry_failed: bool = False,
+    rerun: bool = False,
+    accept_changes: bool = False,
+) -> "xr.Dataset":
+    """Run or resume a campaign to its end, with progress on stderr. The options are `Session.submit`'s."""
+    options = {"retry_failed": retry_failed, "rerun": rerun, "accept_changes": accept_changes}
+    return drive(campaign, site, out, budget=budget, canary=canary, **options).result()
+
+
+def open_results(path: StrPath) -> "xr.Dataset":
+    """The Dataset of a results folder or of a netCDF file."""
+    from scalesweep.analysis.storage import read_dataset
+
+    return read_dataset(path)
+
+
+def drive(
+    campaign: Campaign | StrPath, site: Site | StrPath | None, out: StrPath | None, **options: Any
+) -> "Study":
+    """A session for one study. On Ctrl-C it says what goes on, then lets the interrupt through."""
+    from scalesweep.live.terminal import watch
+    from scalesweep.session import Session
+
+    with Session(site) as session:
+        study = session.submit(campaign, out, **options)
+        try:
+            print(session._dashboard_lines(), file=sys.stderr, flush=True)
+            watch(study.progress, study._conductor.done.wait, sys.stderr)
+        except KeyboardInterrupt:
+            print(_farewell(session._close(), study), file=sys.stderr)
+            raise
+    return study
+
+
+def _farewell(jobs: list[str], study: "Study") -> str:
+    import shlex
+
+    folder = shlex.quote(str(study.out))
+    if not jobs:
+        return f"\nInterrupted. Nothing is queued or running, and finished runs are in {folder}. Run again to go on."
+    named = ", ".join(jobs[:_MOST_JOBS_NAMED]) + (", ..." if len(jobs) > _MOST_JOBS_NAMED else "")
+    return (
+        f"\nInterrupted. {len(jobs)} still queued or running on SLURM: {named}\n"
+        "  to attach and go on:  run the same command again\n"
+        f"  to look:              scalesweep status {folder}\n"
+        f"  to end them:          scalesweep cancel {folder}"
+    )

@@ -1,0 +1,41 @@
+"""The `scalesweep` command. Handlers import what they need, so that `--help` is quick."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from scalesweep import __version__
+from scalesweep.cli import analysis_commands, campaign_commands, folder_commands, site_commands, tool_commands
+from scalesweep.model.errors import ScalesweepError
+
+BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        status: int = arguments.handler(arguments)
+        sys.stdout.flush()
+    except ScalesweepError as error:
+        print(f"scalesweep: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    return status
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="scalesweep",
+        description="Scaling studies of MPI and GPU codes.",
+        epilog="Exit status: 0 all runs ok or skipped, 1 some run is not, 2 bad input, 130 interrupted.",
+    )
+    parser.add_argument("--version", action="version", version=f"scalesweep {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for group in (campaign_commands, folder_commands, site_commands, analysis_commands, tool_commands):
+        group.add_commands(commands)
+    return parser

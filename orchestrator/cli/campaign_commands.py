@@ -1,0 +1,136 @@
+"""`run`, `plan` and `init`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from scalesweep.cli.folder_commands import conclude
+
+
+def add_commands(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    run = _add_campaign_command(commands, "run", "run or resume a campaign")
+    run.add_argument(
+        "--budget", type=float, metavar="HOURS", help="most GPU-hours (or core-hours) to spend in all"
+    )
+    run.add_argument("--detach", action="store_true", help="go on in the background, so that you can log out")
+    run.add_argument("--no-canary", action="store_true", help="on SLURM, do not try one smallest run first")
+    run.add_argument("--retry-failed", action="store_true", help="run again whatever is not ok")
+    changes = run.add_mutually_exclusive_group()
+    changes.add_argument("--rerun", action="store_true", help="build and measure everything again")
+    changes.add_argument(
+        "--accept-changes", action="store_true", help="keep old results though the program changed"
+    )
+    run.set_defaults(handler=_run)
+
+    plan = _add_campaign_command(commands, "plan", "show the runs, their commands and the worst-case cost")
+    form = plan.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print every run as JSON")
+    form.add_argument("--scripts", metavar="DIR", help="write stand-alone sbatch scripts")
+    form.add_argument(
+        "--ctest", metavar="DIR", help="write the rvs-pqt suite's configurations and CTest file"
+    )
+    plan.set_defaults(handler=_plan)
+
+    init = commands.add_parser("init", help="write a commented example campaign")
+    init.add_argument("example", nargs="?", default="lbm", help="its name (default: lbm)")
+    init.add_argument("--list", action="store_true", help="name the examples")
+    init.set_defaults(handler=_init)
+
+
+def _add_campaign_command(
+    commands: argparse._SubParsersAction[argparse.ArgumentParser], name: str, about: str
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=about, description=about)
+    parser.add_argument("campaign", metavar="CAMPAIGN", help="a TOML file")
+    parser.add_argument("--site", metavar="SITE", help="a site's name or file (default: this machine)")
+    parser.add_argument("--out", metavar="DIR", help="the results folder (default: results/NAME)")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a campaign key"
+    )
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from scalesweep.api import drive
+    from scalesweep.loading import load, load_site
+
+    campaign, site = load(arguments.campaign, arguments.set), load_site(arguments.site)
+    if arguments.detach:
+        return _detach(arguments)
+    _stop_cleanly_on_signals()
+    flags = {name: getattr(arguments, name) for name in ("budget", "retry_failed", "rerun", "accept_changes")}
+    study = drive(campaign, site, arguments.out, canary=not arguments.no_canary, **flags)
+    return conclude(study.result(), study.progress())
+
+
+def _stop_cleanly_on_signals() -> None:
+    import signal
+    import threading
+
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _detach(arguments: argparse.Namespace) -> int:
+    from scalesweep.detach import detach
+    from scalesweep.loading import blaming, load, load_site
+    from scalesweep.results.folder import Folder
+    from scalesweep.session import runnable_plan
+
+    plan = runnable_plan(load(arguments.campaign, arguments.set), load_site(arguments.site))
+    folder = Folder.for_plan(plan, arguments.out)
+    values = [("out", folder.path), ("site", arguments.site), ("budget", arguments.budget)]
+    values += [("set", override) for override in arguments.set]
+    flags = [
+        name for name in ("no_canary", "retry_failed", "rerun", "accept_changes") if getattr(arguments, name)
+    ]
+    words = [f"--{name}={value}" for name, value in values if value is not None]
+    words += [f"--{name.replace('_', '-')}" for name in flags]
+    with blaming(arguments.campaign):
+        check_changes = not (arguments.rerun or arguments.accept_changes)
+        print(detach(plan, folder, ["run", *words, "--", arguments.campaign], check_changes))
+    return 0
+
+
+def _plan(arguments: argparse.Namespace) -> int:
+    import json
+
+    from scalesweep.loading import load
+    from scalesweep.planning import plan as make_plan
+
+    plan = make_plan(load(arguments.campaign, arguments.set), arguments.site)
+    if arguments.json:
+        print(json.dumps(plan.to_json(arguments.out), default=str))
+    plan.require_runs()
+    if arguments.scripts:
+        from scalesweep.job_scripts import SUBMIT_ALL, write_scripts
+
+        written = write_scripts(plan, arguments.scripts, arguments.out)
+        print(
+            f"Wrote {len(written)} job scripts to {arguments.scripts}; {SUBMIT_ALL} there submits them all."
+        )
+        print(f"Afterwards: scalesweep collect {arguments.out or arguments.scripts}")
+    elif arguments.ctest:
+        from pathlib import Path
+
+        from scalesweep.tasks.suites.rvs_pqt import write_ctest
+
+        print(f"Wrote {write_ctest(plan, Path(arguments.ctest))}")
+    elif not arguments.json:
+        print(plan.describe(arguments.out))
+    return 0
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    from pathlib import Path
+
+    from scalesweep.starters import example_names, write_example
+
+    if arguments.list:
+        print("\n".join(example_names()))
+        return 0
+    written = write_example(arguments.example, Path.cwd())
+    print(f"Wrote {', '.join(written)}")
+    print(f"Next: scalesweep plan {written[0]}, then scalesweep run {written[0]}", file=sys.stderr)
+    return 0

@@ -1,0 +1,60 @@
+"""One smallest run goes first, then one smallest on several nodes, so that a typo costs one small job."""
+
+from collections.abc import Iterable
+
+from scalesweep.model.record import Record
+from scalesweep.results.items import Item
+
+_Size = tuple[int, int, int]
+
+
+class Canary:
+    def __init__(self, enabled: bool) -> None:
+        self._least_nodes = [1, 2] if enabled else []  # of the trials still to pass
+        self._too_small: _Size | None = None
+        self._last_try = ""
+        self._no_candidate = False
+        self.verdict = ""  # why nothing more may be submitted
+
+    def holds_back(self, active: Iterable[Item]) -> bool:
+        """Whether a trial is under way."""
+        return bool(self._least_nodes) and not self._no_candidate and any(map(self._counts, active))
+
+    def choose(self, waiting: Iterable[Item]) -> Item | None:
+        """The run that must go next, or None if any may."""
+        if not self._least_nodes or self._no_candidate:
+            return None
+        larger = [
+            i for i in waiting if self._counts(i) and (not self._too_small or _size(i) > self._too_small)
+        ]
+        self._no_candidate = not larger
+        if self._too_small and not larger:
+            self.verdict = self._last_try
+        return min(larger, key=_size, default=None)
+
+    def expect_more(self) -> None:
+        self._no_candidate = False
+
+    def learn(self, item: Item, record: Record, label: str = "") -> None:
+        if not self._least_nodes or not self._counts(item) or not record.job_name:
+            return
+        if record.status == "ok":
+            self._least_nodes = [nodes for nodes in self._least_nodes if nodes > item.work.shape.nodes]
+            self._too_small = None
+            return
+        self._last_try = (
+            f"the canary run {item.id} ({label}) ended {record.status}: {record.reason}. "
+            "Nothing more was submitted. Fix it and run again, or pass --no-canary."
+        )
+        if record.status in ("timeout", "out_of_memory"):  # a strong-scaling problem may fit only larger jobs
+            self._too_small = _size(item)
+        elif record.status in ("failed", "unparsed", "invalid"):
+            self.verdict = self._last_try
+
+    def _counts(self, item: Item) -> bool:
+        return item.build is None and item.work.shape.nodes >= self._least_nodes[0]
+
+
+def _size(item: Item) -> _Size:
+    shape = item.work.shape
+    return shape.nodes, shape.gpus, shape.cores

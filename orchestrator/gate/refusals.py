@@ -1,0 +1,110 @@
+"""What is refused before anything starts, because it could never work here."""
+
+import shutil
+from collections.abc import Sequence
+
+from scalesweep.cluster.gpus import local_gpus
+from scalesweep.cluster.launchers import program_word
+from scalesweep.cluster.preflight import check_shapes
+from scalesweep.cluster.processes import usable_cores
+from scalesweep.cluster.worker_job import has_job_workers, worker_seconds, worker_settings
+from scalesweep.gate.budget import Budget
+from scalesweep.model.errors import InputError
+from scalesweep.model.site import Site
+from scalesweep.model.work import LAUNCHER, OUT_DIR, Shape, Work
+from scalesweep.results.folder import Folder, blank_record
+from scalesweep.results.items import Item, Items
+from scalesweep.results.resume import Resumption
+from scalesweep.results.tally import hours_spent
+from scalesweep.tasks.launch import STEP_MARGIN_SECONDS
+from scalesweep.tasks.script import Script, program_of
+
+_WORKER_START_SECONDS = 30.0
+
+
+def refuse_impossible(items: Items, todo: Sequence[Item], folder: Folder) -> None:
+    distinct = list({id(item.work): item for item in [*items.builds_for(todo), *todo]}.values())
+    for tool in ("bash", "timeout"):
+        if distinct and not shutil.which(tool):
+            raise InputError(f"`{tool}` is not on PATH", fix="Install bash and GNU coreutils.")
+    if items.plan.site.scheduler == "slurm":
+        _check_jobs(items.plan.site, distinct)
+        return
+    for item in distinct:
+        if not item.site.oversubscribe and (excess := oversubscription(item)):
+            fix = "Ask for less, give a cluster with --site, or set `oversubscribe = true` in a site."
+            raise InputError(f"{items.label(item)} needs {excess}", key="scaling", fix=fix)
+    _check_programs(items, [item for item in distinct if not item.build], folder)
+
+
+def refuse_unaffordable(items: Items, found: Resumption, limit: float | None, folder: Folder) -> None:
+    budget = Budget(items, limit, lambda: folder.state.worker_hours)
+    if limit is not None and found.todo and not found.under_way:
+        budget.spent_by_runs = hours_spent(items, found.records)
+        cheapest = min(found.todo, key=budget.worst_case)
+        if not budget.allows(cheapest):
+            raise InputError(budget.refusal(cheapest), file=folder.path)
+
+
+def oversubscription(item: Item) -> str:
+    """What the item needs beyond this machine, in words."""
+    if item.site.scheduler != "local" or item.work.hosts or item.site.hosts or item.is_worker_build:
+        return ""
+    shape = item.work.shape
+    if shape.gpus and shape.gpus > len(local_gpus()):
+        return f"{shape.gpus} GPUs, and this machine has {len(local_gpus())}"
+    if shape.cores > len(usable_cores()):
+        each = f"{shape.ranks} ranks x {shape.threads} threads"
+        return f"{shape.cores} cores ({each}), and this machine has {len(usable_cores())}"
+    return f"{shape.nodes} nodes, and this machine is one" if shape.nodes > 1 else ""
+
+
+def _check_programs(items: Items, runs: Sequence[Item], folder: Folder) -> None:
+    """One missing program among several is a result. If all are missing, it is a typo."""
+    missing = ""
+    for item in runs:
+        work, word = item.work, program_word(item.work.command)
+        order = folder.order(item, blank_record(item), items.plan.campaign_dir)
+        may_come_later = work.builds or work.before or OUT_DIR in word or (work.inputs and "/" in word)
+        if may_come_later or work.hosts or item.site.hosts:
+            return
+        if program_of(order, work.command).path:
+            if LAUNCHER in work.command:
+                Script(order).command()  # raises if the program's MPI has no launcher
+            return
+        missing = order.place(word)
+    if missing:
+        fix = "Check the spelling and that it is executable, or load it in `setup`."
+        raise InputError(f"the program {missing!r} was not found", key="run.command", fix=fix)
+
+
+def _check_jobs(site: Site, items: Sequence[Item]) -> None:
+    if not items:
+        return
+    check_shapes([item.work for item in items if item.route == "batch"], site)
+    packed = [item.work.time_limit for item in items if item.route == "packed"]
+    if packed and max(packed) + STEP_MARGIN_SECONDS + _WORKER_START_SECONDS > worker_seconds(site):
+        cause = f"a run may take {max(packed):g} s, too much for an allocation of {worker_seconds(site):g} s"
+        raise InputError(cause, key="run.time_limit", fix="Lower it, or raise the site's `workers.walltime`.")
+    if has_job_workers(site):
+        _check_worker(site, bool(packed))
+
+
+def _check_worker(site: Site, packed: bool) -> None:
+    settings, nodes = worker_settings(site), site.allocation_nodes
+    if settings.get("job_extra_directives") or settings.get("job_directives_skip"):
+        return  # they may be what makes the job acceptable, so sbatch itself will judge it
+    shape = (
+        Shape(nodes, nodes, nodes * (site.gpus_per_node or 0)) if packed else Shape(threads=settings["cores"])
+    )
+    job = Work(("true",), shape=shape, time_limit=worker_seconds(site), exclusive=packed)
+    changes = {"partition": settings["queue"], "account": settings["account"]}
+    if not packed:
+        changes["directives"] = {}
+    if settings["queue"] != site.partition:
+        changes |= dict.fromkeys(["qos", "constraint", "reservation"])
+    try:
+        check_shapes([job], site.model_copy(update=changes))
+    except InputError as error:
+        fix = "Change `queue`, `account`, `cores` or `walltime` in the site's [workers]."
+        raise InputError(f"the workers' job cannot run: {error.cause}", key="workers", fix=fix) from error

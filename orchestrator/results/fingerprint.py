@@ -1,0 +1,150 @@
+"""What ran, as opposed to what was asked: so that old and new timings never mix unnoticed."""
+
+import glob
+import hashlib
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from fnmatch import fnmatch
+from functools import cached_property, lru_cache
+
+from scalesweep.cluster.launchers import program_word
+from scalesweep.cluster.slurm import cluster_name
+from scalesweep.model.record import Record
+from scalesweep.model.work import LAUNCHER, PYTHON
+from scalesweep.results.folder import Folder, blank_record
+from scalesweep.results.items import Item, Items
+from scalesweep.tasks.order import Order
+from scalesweep.tasks.script import program_of
+
+Fingerprint = dict[str, str]
+
+PROGRAM, FILE = "program ", "file "
+_LARGE_BYTES = 64 * 2**20  # beyond this, size and date stand in for the content
+_CLOCK_SLACK = 0.05  # a file's date comes from a coarser clock
+_NOT_DATA = ("/dev/", "/proc/", "/sys/")
+
+
+class Fingerprints:
+    """A fact that cannot be had from here, such as a program that only compute nodes see, is left out."""
+
+    def __init__(self, items: Items, folder: Folder) -> None:
+        self._items, self._folder = items, folder
+        self._campaign_dir = items.plan.campaign_dir
+
+    def take(self, item: Item) -> Fingerprint:
+        """The item's own fingerprint, without its builds'."""
+        order = self._folder.order(item, blank_record(item), self._campaign_dir)
+        site = item.site
+        facts = {"cluster": self._cluster, "setup": "\n".join([*site.setup, *item.work.setup]) or "none"}
+        if not item.is_worker_build:
+            facts["placement"] = "local" if item.route == "process" else item.route
+            facts["partition"] = site.partition or "" if site.scheduler == "slurm" else ""
+        if LAUNCHER in item.work.command:
+            words = [site.launcher, site.mpi, site.libmpi, site.cpu_bind, site.gpu_bind, *site.launcher_args]
+            facts["launcher"] = " ".join(filter(None, [*words, *site.wrapper])) or "default"
+        if item.build and item.build.sources:
+            facts["sources"] = _digest_all(self._campaign_dir, item.build.sources)
+        facts |= {key: _digest(path) for key, path in self._files(order).items()}
+        return {key: value for key, value in facts.items() if value}
+
+    def with_builds(self, item: Item, own: Fingerprint, of_builds: dict[str, Fingerprint]) -> Fingerprint:
+        """A run is also what its builds were made from."""
+        joined = dict(own)
+        for build in self._items.builds_for([item]) if item.work.builds and not item.build else ():
+            facts = of_builds.get(build.id, {})
+            prefix = f"{self._items.label(build)} ({build.id}): "
+            joined |= {
+                prefix + key: facts[key] for key in facts if key.startswith((PROGRAM, FILE, "sources"))
+            }
+        return joined
+
+    def settle(self, item: Item, record: Record) -> Fingerprint:
+        """The fingerprint once the run is over: a file may have changed while it queued, or be its output."""
+        settled = dict(record.fingerprint)
+        if record.started is None or not any(key.startswith((PROGRAM, FILE)) for key in settled):
+            return settled
+        for key, path in self._files(self._folder.order(item, record, self._campaign_dir)).items():
+            if key in settled and (now := _digest(path)) not in (settled[key], ""):
+                if _modified(path) < record.started - _CLOCK_SLACK:
+                    settled[key] = now
+                elif not key.startswith(PROGRAM):
+                    del settled[key]
+        return settled
+
+    @cached_property
+    def _cluster(self) -> str:
+        return cluster_name() if self._items.plan.site.scheduler == "slurm" else socket.gethostname()
+
+    def _files(self, order: Order) -> dict[str, str]:
+        """Paths by key. What is inside the results folder follows from the rest."""
+        work, found = order.work, {}
+        for command in (*work.before, work.command, *work.after):
+            word = program_word(command)
+            if word != PYTHON and (program := program_of(order, command).path):
+                found[PROGRAM + (self._short(program) if os.sep in word else word)] = program
+            found |= {
+                FILE + self._short(path): path
+                for path in _named(order, command)
+                if path not in found.values()
+            }
+        sources = [order.place(file.source) for file in work.inputs if file.kind in ("copy", "link")]
+        found |= {FILE + self._short(path): path for path in [*sources, *_named(order, (work.stdin or "",))]}
+        untracked = [order.place(pattern) for pattern in work.untracked]
+        return {key: path for key, path in found.items() if self._is_tracked(path, untracked)}
+
+    def _is_tracked(self, path: str, untracked: list[str]) -> bool:
+        if path.startswith((f"{self._folder.path}/runs/", f"{self._folder.path}/builds/", *_NOT_DATA)):
+            return False
+        spellings = (path, self._short(path), os.path.basename(path))
+        return not any(fnmatch(spelling, pattern) for pattern in untracked for spelling in spellings)
+
+    def _short(self, path: str) -> str:
+        return path.removeprefix(self._campaign_dir + os.sep)
+
+
+def differences(old: Fingerprint, new: Fingerprint) -> list[str]:
+    return [key for key, value in old.items() if new.get(key, value) != value]
+
+
+def _named(order: Order, command: tuple[str, ...]) -> Iterator[str]:
+    for word in map(order.place, command):
+        for text in {word, word.partition("=")[2]}:  # also --mesh=/path
+            if text.startswith((os.sep, os.pardir)):
+                path = os.path.normpath(os.path.join(order.folder, text))
+                if os.path.isfile(path):
+                    yield path
+
+
+def _digest(path: str) -> str:
+    try:
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return _digest_all(path, ("**",))
+        return _content(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        return ""
+
+
+@lru_cache(maxsize=65536)
+def _content(path: str, size: int, modified: int, changed: int) -> str:
+    if size > _LARGE_BYTES:
+        return f"{size} bytes, {datetime.fromtimestamp(modified // 10**9, UTC).isoformat()}"
+    with open(path, "rb") as file:
+        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _digest_all(root: str, patterns: tuple[str, ...]) -> str:
+    names = {name for pattern in patterns for name in glob.glob(pattern, root_dir=root, recursive=True)}
+    files = [(name, os.path.join(root, name)) for name in sorted(names)]
+    listing = [(name, _digest(path)) for name, path in files if os.path.isfile(path)]
+    return "sha256:" + hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
+
+
+def _modified(path: str) -> float:
+    try:
+        return os.stat(path).st_ctime
+    except OSError:
+        return 0.0

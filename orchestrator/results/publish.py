@@ -1,0 +1,47 @@
+"""The Dataset and the report, which are always rebuilt from the plan and the records."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from scalesweep.model.plan import PlanData
+from scalesweep.model.record import UNFINISHED, Record
+from scalesweep.results.folder import Folder
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from scalesweep.adaptive import Step
+
+
+def choices_so_far(plan: PlanData, records: Mapping[str, Record]) -> "Step":
+    """What an adaptive study has decided. It follows from the records, so nothing else is stored."""
+    from scalesweep.adaptive import Steering, Step
+
+    if plan.adaptivity is None:
+        return Step()
+    step = Steering(plan).step(
+        {id: record for id, record in records.items() if record.status not in UNFINISHED}
+    )
+    step.dropped = {
+        id: why for id, why in step.dropped.items() if id not in records or records[id].status in UNFINISHED
+    }
+    return step
+
+
+def dataset_of(plan: PlanData, records: Mapping[str, Record]) -> "xr.Dataset":
+    import scalesweep.analysis.storage  # noqa: F401  (registers ds.scaling)
+    from scalesweep.dataset import build_dataset
+
+    step = choices_so_far(plan, records)
+    kept = {id: record for id, record in records.items() if id not in step.dropped and id not in plan.builds}
+    return build_dataset(plan, kept, step.decisions, step.dropped)
+
+
+def publish(plan: PlanData, records: Mapping[str, Record], folder: Folder) -> "xr.Dataset":
+    from scalesweep.analysis.report import write_report
+    from scalesweep.analysis.storage import write_dataset
+
+    dataset = dataset_of(plan, records)
+    write_dataset(dataset, folder.dataset_file)
+    write_report(dataset, folder.report_file)
+    return dataset

@@ -1,0 +1,97 @@
+"""How an attempt ended, judged from its journal, SLURM's state and its stderr, in that order of trust."""
+
+import re
+import signal
+from dataclasses import dataclass, field
+from typing import Literal
+
+from scalesweep.cluster.scheduler import Job
+from scalesweep.cluster.slurm import OUTAGE
+from scalesweep.tasks.extract import tail
+from scalesweep.tasks.journal import Journal
+from scalesweep.tasks.order import Order
+
+Verdict = Literal["exited", "failed", "timeout", "out_of_memory", "cancelled", "fault", "out_of_time"]
+
+_MACHINE_FAULT = re.compile(r"DUE TO (?:NODE FAILURE|PREEMPTION|JOB REQUEUE)|[Nn]ode failure on \S+")
+_NO_STEP = re.compile(rf"{OUTAGE.pattern}|Slurm job \d+ has expired|already completing or completed")
+_OUT_OF_MEMORY = re.compile(
+    r"oom[-_]kill|out.of.memory(?! ?rows)|Exceeded (?:job|step) memory limit|std::bad_alloc|\bMemoryError\b"
+    r"|cudaErrorMemoryAllocation|hipErrorOutOfMemory",
+    re.IGNORECASE,
+)
+_STAGES = {"setup": "a `setup` line", "before": "a `before` command", "after": "an `after` command"}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`exited` means with status 0. A `fault` is the machine's, and worth another attempt."""
+
+    verdict: Verdict
+    reason: str = ""
+    journal: Journal = field(default_factory=Journal)
+    job_id: str = ""
+    seconds_held: float = 0.0
+    command: tuple[str, ...] = ()
+
+
+def judge(
+    order: Order, journal: Journal | None, job: Job | None = None, command: tuple[str, ...] = ()
+) -> Outcome:
+    """`job` is the attempt's own job, or the worker's job that it ran inside."""
+    journal = journal or Journal()
+    verdict, reason = ("exited", "") if journal.code == 0 else _failure(order, journal, job)
+    last = journal.ended or journal.stopped or journal.started or journal.claimed
+    seconds = last - journal.claimed if last and journal.claimed else 0.0
+    if order.route == "batch" and job is not None:
+        seconds = max(seconds, job.seconds)
+    return Outcome(verdict, reason, journal, journal.job or (job.id if job else ""), seconds, command)
+
+
+def _failure(order: Order, journal: Journal, job: Job | None) -> tuple[Verdict, str]:
+    if journal.cancelled:
+        return "cancelled", journal.cancelled
+    too_slow: tuple[Verdict, str] = "timeout", f"ran past its time limit of {order.work.time_limit:g} s"
+    if _hit_our_limit(order, journal):
+        return too_slow
+    if job is not None and job.ending is not None:
+        if job.ending == "fault" or order.route != "batch":
+            return "fault", f"job {job.id} ended {job.words}"
+        if job.ending == "timeout":
+            return too_slow
+        if job.ending in ("cancelled", "out_of_memory"):
+            return job.ending, f"job {job.id} ended {job.words}"
+    stderr = tail(order.folder / "stderr", 100)
+    if order.site.scheduler == "slurm":
+        if sign := _MACHINE_FAULT.search(stderr) or (journal.step is None and _NO_STEP.search(stderr)):
+            return "fault", f"SLURM said: {sign[0]}"
+        if "DUE TO TIME LIMIT" in stderr:
+            return too_slow if order.route == "batch" else ("fault", "its worker's job ran out of time")
+    if sign := _OUT_OF_MEMORY.search(stderr):
+        return "out_of_memory", f"ran out of memory ({sign[0]})"
+    if journal.code is not None:
+        return "failed", f"{_STAGES.get(journal.stage, 'the command')} {_describe_exit(journal.code)}"
+    if (
+        journal.claimed
+        and journal.started is None
+        and order.setup
+        and (job is None or job.ending == "exited")
+    ):
+        return "failed", "a `setup` line ended the script"
+    where = f"job {job.id} ended {job.words}" if job else "its script ended"
+    return "fault", f"{where} without {'an exit status' if journal.claimed else 'starting'}"
+
+
+def _hit_our_limit(order: Order, journal: Journal) -> bool:
+    """`timeout` exits with 124, or 137 if it had to kill; but so may a program."""
+    if journal.code not in (124, 128 + signal.SIGKILL) or journal.ended is None:
+        return False
+    began = {"command": journal.started, "after": journal.stopped}.get(journal.stage, journal.claimed)
+    return began is not None and journal.ended - began >= order.work.time_limit
+
+
+def _describe_exit(code: int) -> str:
+    if code - 128 in set(signal.Signals):
+        return f"exited with status {code} ({signal.Signals(code - 128).name})"
+    hint = {126: " (not executable)", 127: " (not found)"}.get(code, "")
+    return f"exited with status {code}{hint}"
