@@ -10,7 +10,15 @@ from collections.abc import Iterable, Mapping
 import pystencils as ps
 import sympy as sp
 from pystencils.backend.ast import PsAstNode
-from pystencils.backend.ast.expressions import PsConstantExpr, PsDiv, PsSymbolExpr
+from pystencils.backend.ast.expressions import (
+    PsAdd,
+    PsConstantExpr,
+    PsDiv,
+    PsExpression,
+    PsMul,
+    PsSub,
+    PsSymbolExpr,
+)
 from pystencils.backend.ast.structural import PsDeclaration
 from pystencils.backend.emission import CAstPrinter
 from pystencils.backend.emission.base_printer import PrinterCtx
@@ -38,11 +46,71 @@ class CellPrinter(CAstPrinter):
         return super().visit(node, pc)
 
 
+class SumBalancer:
+    """Regroups each sum to add first the terms that are ready first.
+
+    A sum from left to right is one long chain of dependent additions, which a compiler may not reorder.
+    """
+
+    def __init__(self) -> None:
+        self._depths: dict[str, int] = {}
+
+    def __call__(self, block: PsAstNode) -> None:
+        for declaration in block.children:
+            declaration.rhs = self._balanced(declaration.rhs)
+            self._depths[declaration.declared_symbol.name] = self._depth(declaration.rhs)
+
+    def _depth(self, node: PsExpression) -> int:
+        if isinstance(node, PsSymbolExpr):
+            return self._depths.get(node.symbol.name, 0)
+        return max((1 + self._depth(child) for child in node.children), default=0)
+
+    def _balanced(self, node: PsExpression) -> PsExpression:
+        if not isinstance(node, PsAdd | PsSub):
+            node.children = [self._balanced(child) for child in node.children]
+            return node
+        terms = [(sign, self._balanced(term)) for sign, term in _signed_terms(node)]
+        while len(terms) > 1:
+            terms.sort(key=lambda term: self._depth(term[1]))
+            (sign, one), (other_sign, other) = sorted(terms[:2], key=lambda term: -term[0])
+            terms[:2] = [(sign, one + other if sign == other_sign else one - other)]
+        sign, total = terms[0]
+        return total if sign > 0 else -total
+
+
+def _signed_terms(node: PsExpression, sign: int = 1) -> list[tuple[int, PsExpression]]:
+    match node:
+        case PsAdd(left, right):
+            return _signed_terms(left, sign) + _signed_terms(right, sign)
+        case PsSub(left, right):
+            return _signed_terms(left, sign) + _signed_terms(right, -sign)
+        case PsMul(PsConstantExpr(factor), right) if factor.value == -1:
+            return _signed_terms(right, -sign)
+    return [(sign, node)]
+
+
 def print_cell(
     assignments: Iterable[ps.Assignment], inputs: Mapping[sp.Symbol, str], outputs: Mapping[sp.Symbol, str]
 ) -> str:
     """A C++ block, in which `inputs` and `outputs` are spelled as given."""
     context = KernelCreationContext()
-    tree = FreezeExpressions(context)(ps.AssignmentCollection(list(assignments)))
+    tree = FreezeExpressions(context)(ps.AssignmentCollection(_just_in_time(assignments, outputs)))
     tree = EliminateConstants(context, fold_floats=True)(Typifier(context)(tree))
+    SumBalancer()(tree)
     return CellPrinter(inputs, outputs)(tree)
+
+
+def _just_in_time(assignments: Iterable[ps.Assignment], outputs: Iterable[sp.Symbol]) -> list[ps.Assignment]:
+    """Each value just before its first use. lbmpy puts all shared terms first, which spills registers."""
+    waiting = {assignment.lhs: assignment for assignment in assignments}
+    ordered = []
+
+    def compute(symbol: sp.Symbol) -> None:
+        if (assignment := waiting.pop(symbol, None)) is not None:
+            for needed in sorted(assignment.rhs.free_symbols, key=str):
+                compute(needed)
+            ordered.append(assignment)
+
+    for output in outputs:
+        compute(output)
+    return ordered

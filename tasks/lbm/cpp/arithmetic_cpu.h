@@ -32,6 +32,14 @@ LBM_INLINE Vector load(const real* from) {
 
 LBM_INLINE void store(real* to, Vector v) { std::memcpy(to, &v, sizeof v); }
 
+// Stores all lanes but one, starting with lane `first`.
+template <int first>
+LBM_INLINE void store_lanes(real* to, Vector v) {
+  real values[lanes];
+  store(values, v);
+  std::memcpy(to + first, values + first, sizeof v - sizeof(real));
+}
+
 // A non-temporal store spares the read of a line that is about to be overwritten whole.
 // Assembly, because <immintrin.h> alone would double the time to compile.
 LBM_INLINE void store_past_cache(real* to, Vector v) {

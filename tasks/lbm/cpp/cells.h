@@ -91,9 +91,19 @@ struct Transfer {
   const real* from;
   real* to;
 
-  LBM_INLINE void operator()(int layer, int x, int y, int z) const {
+  struct Copy {
+    const real* from;
+    real* to;
+  };
+
+  LBM_INLINE Copy locate(int layer, int x, int y, int z) const {
     const int64_t in_field = address(grid, crossing.of[layer], x, y, z);
     const int64_t in_message = dense_index(box, layer, x, y, z);
-    to[packing ? in_message : in_field] = from[packing ? in_field : in_message];
+    return {from + (packing ? in_field : in_message), to + (packing ? in_message : in_field)};
+  }
+
+  LBM_INLINE void operator()(int layer, int x, int y, int z) const {
+    const Copy copy = locate(layer, x, y, z);
+    *copy.to = *copy.from;
   }
 };

@@ -62,8 +62,8 @@ void lay_out(Grid& grid) {
   // Cell 0 of each row starts a cache line; the ghost before it ends the previous row's padding.
   grid.stride_y = round_up(grid.cells[0] + 2 * ghosts[0], line);
   grid.stride_z = grid.stride_y * (grid.cells[1] + 2 * ghosts[1]);
-  // Three lines past a whole number of pages, so that the Q streams fall in different cache sets.
-  grid.stride_q = round_up(grid.stride_z * (grid.cells[2] + 2 * ghosts[2]), 4096 / sizeof(real)) + 3 * line;
+  // An odd number of lines past whole pages, to spread the Q streams over the sets of both L1 and L2.
+  grid.stride_q = round_up(grid.stride_z * (grid.cells[2] + 2 * ghosts[2]), 4096 / sizeof(real)) + 91 * line;
   grid.origin = line + ghosts[1] * grid.stride_y + ghosts[2] * grid.stride_z;
   grid.size = line + Q * grid.stride_q;
 }

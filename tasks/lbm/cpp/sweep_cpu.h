@@ -1,0 +1,206 @@
+// The hardware prefetcher cannot follow Q streams at once, and L1 cannot hold enough of each to
+// cover the latency of memory. So a line is fetched twice: early into L2, and late into L1.
+LBM_INLINE void prefetch(const real* now) {
+  __builtin_prefetch(now + 32 * line, 0, 2);
+  __builtin_prefetch(now + 3 * line, 0, 3);
+}
+
+// Only a pull sweep writes whole, aligned lines that it has not read.
+constexpr bool bypasses_cache = {{ (variant.streaming == "pull") | tojson }};
+
+// Rows of cells that follow each other in every slot, and where the first starts in each.
+struct Rows {
+  const real* from[Q];
+  real* to[Q];
+  int count;
+  int64_t stride;
+  int period;  // the length of a row if it wraps, or else 0
+  bool on_stack;
+
+  LBM_INLINE const real* source(int slot) const { return in_place ? to[slot] : from[slot]; }
+};
+
+// A vector of cells. At an end of a row that wraps, one lane's neighbour is at the other end.
+template <int parity>
+struct Cells {
+  static constexpr Places reads = read_places(parity), writes = write_places(parity);
+  const Rows& rows;
+  int64_t offset;
+  bool holds_first, holds_last;
+
+  LBM_INLINE Vector read(int q) const {
+    const int dx = reads.of[q].dx;
+    const real* from = rows.source(reads.of[q].slot) + offset + dx;
+    Vector v = load(from);
+    if (dx < 0 && holds_first) v[0] = from[rows.period];
+    if (dx > 0 && holds_last) v[lanes - 1] = from[lanes - 1 - rows.period];
+    return v;
+  }
+
+  LBM_INLINE void write(int q, Vector v) const {
+    const int dx = writes.of[q].dx;
+    real* to = rows.to[writes.of[q].slot] + offset + dx;
+    if (dx < 0 && holds_first) {
+      to[rows.period] = v[0];
+      store_lanes<1>(to, v);
+    } else if (dx > 0 && holds_last) {
+      to[lanes - 1 - rows.period] = v[lanes - 1];
+      store_lanes<0>(to, v);
+    } else {
+      store(to, v);
+    }
+  }
+
+  // `cells[q] = v` writes at once, which frees a register.
+  struct Population {
+    const Cells& cells;
+    int q;
+    LBM_INLINE void operator=(Vector v) const { cells.write(q, v); }
+  };
+  LBM_INLINE Population operator[](int q) const { return {*this, q}; }
+};
+
+template <bool collides, class Output>
+LBM_INLINE void update_vector(const Vector* f, Output&& g, real omega) {
+  if constexpr (collides) {
+    collide(f, g, omega);
+  } else {
+#pragma GCC unroll 27
+    for (int q = 0; q < Q; q++) g[q] = f[q];
+  }
+}
+
+template <bool collides, int parity>
+LBM_INLINE void update_line(const Rows& rows, int64_t offset, bool is_first, bool is_last, real omega) {
+  constexpr int vectors = line / lanes;
+  asm("" : "+r"(offset));  // one index for all streams: the compiler would count up Q pointers
+  Vector lines[vectors][Q];
+#pragma GCC unroll 1
+  for (int v = 0; v < vectors; v++) {
+    const Cells<parity> cells{rows, offset + v * lanes, is_first && v == 0, is_last && v == vectors - 1};
+    Vector f[Q];
+#pragma GCC unroll 27
+    for (int q = 0; q < Q; q++) {
+      if (v == 0) prefetch(rows.source(cells.reads.of[q].slot) + offset);
+      if (v == 0 && !in_place && !bypasses_cache) prefetch(rows.to[q] + offset);
+      f[q] = cells.read(q);
+    }
+    if constexpr (bypasses_cache) {
+      update_vector<collides>(f, lines[v], omega);
+    } else {
+      update_vector<collides>(f, cells, omega);
+    }
+  }
+  // One line after another: there are too few write-combining buffers for Q part-written lines.
+  if (bypasses_cache && !rows.on_stack) {
+#pragma GCC unroll 27
+    for (int q = 0; q < Q; q++)
+      for (int v = 0; v < vectors; v++) store_past_cache(rows.to[q] + offset + v * lanes, lines[v][q]);
+  } else if (bypasses_cache) {
+#pragma GCC unroll 27
+    for (int q = 0; q < Q; q++)
+      for (int v = 0; v < vectors; v++) store(rows.to[q] + offset + v * lanes, lines[v][q]);
+  }
+}
+
+// The ends of a row get their own copy of the code, so that the hot loop has no branch.
+template <bool collides, int parity>
+__attribute__((noinline)) void update_end(const Rows& rows, int64_t offset, bool is_first, bool is_last, real omega) {
+  update_line<collides, parity>(rows, offset, is_first, is_last, omega);
+  if (!is_first) return;
+#pragma GCC unroll 27
+  for (const Place& place : Cells<parity>::reads.of)  // what the first cell of the next row will need
+    if (place.dx < 0) __builtin_prefetch(rows.source(place.slot) + offset + rows.stride + rows.period - 1);
+}
+
+constexpr bool reaches(int parity, int dx) {
+  bool found = false;
+  for (int q = 0; q < Q; q++) found |= read_places(parity).of[q].dx == dx || write_places(parity).of[q].dx == dx;
+  return found;
+}
+
+// `begin` and `end` are whole cache lines from the start of a row.
+template <bool collides, int parity>
+__attribute__((noinline)) void update_rows(const Rows& rows, int begin, int end, real omega) {
+  constexpr bool reaches_back = reaches(parity, -1), reaches_on = reaches(parity, 1);
+  const bool wraps_first = reaches_back && rows.period != 0 && begin == 0;
+  const bool wraps_last = reaches_on && end == rows.period;
+  const bool is_one_line = end - begin == line;
+  for (int64_t row = 0; row < rows.count * rows.stride; row += rows.stride) {
+    if (wraps_first) update_end<collides, parity>(rows, row, true, wraps_last && is_one_line, omega);
+    for (int64_t at = row + begin + wraps_first * line; at < row + end - wraps_last * line; at += line)
+      update_line<collides, parity>(rows, at, false, false, omega);
+    if (wraps_last && !(wraps_first && is_one_line))
+      update_end<collides, parity>(rows, row + end - line, false, true, omega);
+  }
+}
+
+// One parity of one kernel, over a box.
+struct Sweep {
+  void (*update)(const Rows&, int begin, int end, real omega);
+  Grid grid;
+  Places reads, writes;
+  const real* src;
+  real* dst;
+  real omega;
+
+  void over_rows(int x_begin, int x_end, int y_begin, int y_end, int z) const {
+    const int lines_begin = std::min((x_begin + line - 1) / line * line, x_end);
+    const int lines_end = std::max(x_end / line * line, lines_begin);
+    for (int y = y_begin; y < y_end;) {
+      const bool wraps = grid.wraps[1] && (y == 0 || y == grid.cells[1] - 1);
+      const int next = wraps ? y + 1 : std::min(y_end, grid.cells[1] - grid.wraps[1]);
+      Rows rows{ {}, {}, next - y, grid.stride_y, grid.wraps[0] ? grid.cells[0] : 0, false};
+      for (int q = 0; q < Q; q++) {
+        rows.from[reads.of[q].slot] = src + row_start(grid, reads.of[q], y, z);
+        rows.to[writes.of[q].slot] = dst + row_start(grid, writes.of[q], y, z);
+      }
+      if (lines_begin < lines_end) update(rows, lines_begin, lines_end, omega);
+      if (x_begin < lines_begin) over_part_of_line(rows, x_begin, lines_begin);
+      if (lines_end < x_end) over_part_of_line(rows, lines_end, x_end);
+      y = next;
+    }
+  }
+
+  // Cells that fill no cache line are gathered from several rows into lines on the stack.
+  __attribute__((noinline)) void over_part_of_line(const Rows& rows, int begin, int end) const {
+    constexpr int batch = 4 * line;
+    alignas(alignment) real memory[2 * Q + 1][batch + line];
+    Rows stack{ {}, {}, 1, batch, 0, true};
+    std::memset(memory, 0, (Q + 1) * sizeof memory[0]);  // spare lanes must not hold slow subnormals
+    for (int slot = 0; slot < Q; slot++) {
+      stack.from[slot] = memory[1 + slot];
+      stack.to[slot] = memory[1 + slot + (in_place ? 0 : Q)];
+    }
+    for (int first = 0; first < rows.count * (end - begin); first += batch) {
+      const int count = std::min(batch, rows.count * (end - begin) - first);
+      int64_t offsets[3][batch];  // of each cell's neighbours along x
+      for (int cell = 0; cell < count; cell++)
+        for (int dx = -1; dx <= 1; dx++)
+          offsets[dx + 1][cell] = (first + cell) / (end - begin) * rows.stride +
+                                  shifted(grid, 0, begin + (first + cell) % (end - begin), dx);
+      for (const auto [dx, dy, dz, slot] : reads.of)
+        for (int cell = 0; cell < count; cell++)
+          (memory[1 + slot] + dx)[cell] = rows.source(slot)[offsets[dx + 1][cell]];
+      update(stack, 0, (count + line - 1) / line * line, omega);
+      for (const auto [dx, dy, dz, slot] : writes.of)
+        for (int cell = 0; cell < count; cell++) rows.to[slot][offsets[dx + 1][cell]] = stack.to[slot][cell + dx];
+    }
+  }
+};
+
+template <bool collides>
+Error sweep_box(const Grid& grid, const Box& box, int step, const real* src, real* dst, real omega, const Launch&) {
+  constexpr int rows_per_task = 32;
+  const auto update = step % 2 == 0 ? update_rows<collides, 0> : update_rows<collides, in_place ? 1 : 0>;
+  const Sweep sweep{update, grid, read_places(step), write_places(step), src, dst, omega};
+#pragma omp parallel
+  {
+#pragma omp for collapse(2) schedule(static) nowait
+    for (int z = box.begin[2]; z < box.end[2]; z++)
+      for (int y = box.begin[1]; y < box.end[1]; y += rows_per_task)
+        sweep.over_rows(box.begin[0], box.end[0], y, std::min(y + rows_per_task, box.end[1]), z);
+    finish_stores();
+  }
+  return nullptr;
+}

@@ -1,0 +1,88 @@
+"""Every variant gives its rule's field, whatever the pattern, target, decomposition or overlap."""
+
+from dataclasses import replace
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from scalesweep.tasks.lbm.source import render_sources
+from scalesweep.tasks.lbm.variant import SCENARIOS
+from support.lbm.cases import Case, rule_of, run_cases
+from support.lbm.combinations import BUILD_OPTIONS, RUN_OPTIONS, VARIANTS, crossed, paired_cases
+from support.lbm.reference import RuleModel, simulate
+
+PAIRED = paired_cases()
+RULES = list(dict.fromkeys((variant.stencil, variant.collision) for variant in VARIANTS))
+
+
+def assert_matches_rule(case, state):
+    rule = rule_of(case.variant)
+    expected = simulate(RuleModel(rule), case.domain, case.scenario, case.steps, collides=case.collides)
+    tolerance = 1e-12 if case.variant.precision == "float64" else 3e-7 if rule.zero_centered else 1e-5
+    np.testing.assert_allclose(state, expected, rtol=0, atol=tolerance, equal_nan=False, err_msg=str(case))
+
+
+@cache
+def paired_states(collision):
+    return run_cases([case for case in PAIRED if case.variant.collision == collision])
+
+
+def test_the_cases_cover_all_pairs_of_options():
+    def pairs(options):
+        return set(combinations(options.items(), 2))
+
+    covered = set()
+    for case in PAIRED:
+        built = {name: getattr(case.variant, name) for name in BUILD_OPTIONS}
+        covered |= pairs(built | {name: getattr(case, name) for name in RUN_OPTIONS})
+    options = BUILD_OPTIONS | RUN_OPTIONS
+    wanted = {
+        tuple(pair.items()) for one, other in combinations(options, 2)
+        for pair in crossed({one: options[one], other: options[other]})
+    }  # fmt: skip
+    assert wanted - covered == {
+        (("stencil", "d3q15"), ("collision", "cumulant")),
+        (("stencil", "d3q15"), ("collision", "cumulant-overrelax")),
+    }
+
+
+@pytest.mark.parametrize("case", PAIRED, ids=str)
+def test_pairs_of_options(case):
+    assert_matches_rule(case, paired_states(case.variant.collision)[case])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stencil", "collision"), RULES)
+def test_the_whole_product(stencil, collision):
+    """Variants with the same code are built once: `optimize` seldom applies, and HIP is CUDA renamed."""
+    variants = [
+        variant for variant in VARIANTS if (variant.stencil, variant.collision) == (stencil, collision)
+    ]
+    distinct = {_code(variant): variant for variant in variants}
+    cases = [
+        Case(variant, (37, 4, 4), blocks, scenario, overlap, steps=5)
+        for variant in distinct.values()
+        for scenario in SCENARIOS
+        for blocks in RUN_OPTIONS["blocks"]
+        for overlap in (False, True)
+    ]
+    expected_once = {}
+    for case, state in run_cases(cases).items():
+        undivided = replace(case, blocks=(1, 1, 1), overlap=False)
+        if expected_once.setdefault(undivided, state) is state:
+            assert_matches_rule(case, state)
+        tolerance = 1e-13 if case.variant.precision == "float64" else 1e-5
+        np.testing.assert_allclose(state, expected_once[undivided], rtol=0, atol=tolerance, err_msg=str(case))
+
+
+def _code(variant):
+    """The kernels' source, less what cannot change a result."""
+    _, source = render_sources(variant, rule_of(variant)).kernels.values()
+    lines = source.replace(variant.identifier, "").splitlines()
+    has_fast_operations = any(word in rule_of(variant).bodies["collide"] for word in ("divide(", "sqrt("))
+    ignored = ("#include", "#define LBM_RUNTIME")
+    if not has_fast_operations:
+        ignored += ("LBM_INLINE real divide", "LBM_INLINE real sqrt")
+    return variant.precision, *(line for line in lines if not line.startswith(ignored))
