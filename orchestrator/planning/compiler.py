@@ -3,11 +3,10 @@
 import os
 from pathlib import Path
 
-from scalesweep.model.templates import Template
-from scalesweep.model.text_files import MEBIBYTE
+from scalesweep.model.templates import Template, has_tags
 from scalesweep.model.values import LimitError
 from scalesweep.model.work import CAMPAIGN_DIR, HEAD_NODE, LAUNCHER, OUT_DIR, OWN_DIR, PYTHON
-from scalesweep.planning.limits import MAX_PLAN_TEXT
+from scalesweep.planning.limits import MAX_TEMPLATES, check_text_size
 from scalesweep.planning.sweep import Sweep
 
 _PLACES = (CAMPAIGN_DIR, OUT_DIR, OWN_DIR, PYTHON)
@@ -17,22 +16,20 @@ class Compiler:
     def __init__(self, sweep: Sweep, directory: Path) -> None:
         self.sweep, self.directory = sweep, str(directory)
         self.external: dict[str, str] = {}  # path -> key, of sources that only the cluster may have
-        self._characters = 0
+        self._characters = self._templates = 0
 
     def template(self, source: str, key: str, *, is_file: bool = False) -> Template:
         """A template that uses none but the campaign's names."""
+        self._templates += has_tags(source)
+        if self._templates > MAX_TEMPLATES:
+            raise LimitError(f"the campaign has more than {MAX_TEMPLATES:,} templates", key=key)
         template = Template(source, key, is_file=is_file)
         self.sweep.check_names(template)
         return template
 
     def count_text(self, characters: int, key: str) -> None:
         self._characters += characters
-        if self._characters > MAX_PLAN_TEXT:
-            raise LimitError(
-                f"the plan's commands and inputs come to more than {MAX_PLAN_TEXT // MEBIBYTE} MiB",
-                key=key,
-                fix="Keep what does not vary in a file of its own, and `link` it.",
-            )
+        check_text_size(self._characters, key)
 
     def anchored(self, path: str) -> str:
         """A path as the plan holds it: if it is relative, then to the campaign's folder."""

@@ -32,7 +32,7 @@ def totals(plan: Plan) -> str:
 
 def as_text(plan: Plan, out: Out = None) -> str:
     sections = [
-        [_title(plan)],
+        [_title(plan), *_axes(plan)],
         _listing("Builds", list(plan.builds.values()), OTHERS_SHOWN, plan, out),
         _listing("Cases", _first_repeats(plan), CASES_SHOWN, plan, out),
         ["Skipped", *(f"  {line}" for line in _skipped(plan))] if plan.skipped else [],
@@ -60,6 +60,14 @@ def as_html(plan: Plan) -> str:
 def _title(plan: Plan) -> str:
     scaling = f": {plan.kind} scaling by {plan.count}" if plan.count else ""
     return f"Plan of {plan.name} on {plan.site.name}{scaling}"
+
+
+def _axes(plan: Plan) -> Iterator[str]:
+    if plan.axes:
+        yield "Axes: " + ", ".join(f"{axis.name} ({len(axis.labels):,})" for axis in plan.axes)
+    if plan.skipped:
+        runnable, skipped = len(_first_repeats(plan)), len(plan.skipped)
+        yield f"{_counted(runnable + skipped, 'case')}: {runnable:,} to run, {skipped:,} skipped"
 
 
 def _first_repeats(plan: Plan) -> Sequence[PlannedRun]:

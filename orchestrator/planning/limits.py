@@ -6,6 +6,8 @@ from scalesweep.model.values import LimitError
 MAX_RUNS = 1_000_000  # also the most cases that `where` may choose from
 MAX_AXIS_VALUES = 100_000
 MAX_SWEEP_NAMES = 500
+MAX_PER_RUN_VALUES = 32  # they are worked out by recursion
+MAX_TEMPLATES = 2_000
 MAX_AXES = 24  # netCDF allows 32 dimensions, and a parser may add some
 MAX_COUNT = 100_000_000  # nodes, GPUs, ranks or threads
 MAX_DECOMPOSITIONS = 10_000  # of one count
@@ -22,4 +24,13 @@ def check_runs(cases: int, repeats: int = 1) -> None:
         raise LimitError(
             f"the campaign has at least {size} runs, and the limit is {MAX_RUNS:,}",
             fix="Use fewer values or repeats, or split it into several campaigns.",
+        )
+
+
+def check_text_size(characters: int, key: str) -> None:
+    if characters > MAX_PLAN_TEXT:
+        raise LimitError(
+            f"the plan's rendered text comes to more than {MAX_PLAN_TEXT // MEBIBYTE} MiB",
+            key=key,
+            fix="Keep what does not vary in a file of its own, and `link` it.",
         )

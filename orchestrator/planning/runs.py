@@ -1,12 +1,10 @@
 """From cases to their runs."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 from scalesweep.model.campaign import Campaign
 from scalesweep.model.errors import InputError
-from scalesweep.model.values import brief
 from scalesweep.model.work import CAMPAIGN_DIR, HEAD_NODE, LAUNCHER, OWN_DIR, PYTHON, PlannedRun
 from scalesweep.planning.builds import Builds
 from scalesweep.planning.cases import params_of
@@ -15,7 +13,7 @@ from scalesweep.planning.compiler import Compiler
 from scalesweep.planning.ids import run_id, work_digest
 from scalesweep.planning.reading import ReadingTemplate
 from scalesweep.planning.scope import Memo, TracedScope
-from scalesweep.planning.shape import Placer
+from scalesweep.planning.shape import Placer, host_names
 from scalesweep.planning.steps import Case
 from scalesweep.planning.work import WorkTemplate, compile_commands, compile_setup, compile_time_limit
 
@@ -53,7 +51,7 @@ class RunTemplate:
         """The repeats of a case. They share one Work, unless a template reads `repeat`."""
         placed = case.placed
         assert placed is not None
-        params, hosts = params_of(case), _hosts(case.values.get("hosts"))
+        params, hosts = params_of(case), host_names(case.values.get("hosts"))
         variables = case.values | _MARKERS
         variables["site"] = self._placer.namespace(placed.tiers)
         runs, varies = [], True
@@ -76,18 +74,3 @@ class RunTemplate:
                 varies = "repeat" in scope.read
             runs.append(PlannedRun(run_id(digest, repeat), params, repeat, work, reading, number))
         return runs
-
-
-def _hosts(value: Any) -> tuple[str, ...]:
-    if not value:
-        return ()
-    hosts = value.replace(",", " ").split() if isinstance(value, str) else value
-    if not isinstance(hosts, list) or not all(
-        isinstance(host, str) and re.fullmatch(r"\w[\w.@-]*(:\d+)?", host) for host in hosts
-    ):
-        raise InputError(
-            f"{brief(value)} is not a list of host names",
-            key="sweep.hosts",
-            fix='Write each value like ["node1", "node2"] or "node1,node2:4".',
-        )
-    return tuple(hosts)

@@ -1,6 +1,7 @@
 """A job's shape: what was left unsaid, the site's tiers that apply, and whether it fits."""
 
 import os
+import re
 from collections import ChainMap
 from typing import Any, NamedTuple
 
@@ -41,6 +42,21 @@ def time_limit(template: Template, scope: Scope) -> float:
         raise
 
 
+def host_names(value: Any) -> tuple[str, ...]:
+    if not value:
+        return ()
+    hosts = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(hosts, list) or not all(
+        isinstance(host, str) and re.fullmatch(r"\w[\w.@-]*(:\d{1,6})?", host) for host in hosts
+    ):
+        raise InputError(
+            f"{brief(value)} is not a list of host names",
+            key="sweep.hosts",
+            fix='Write each value like ["node1", "node2"] or "node1,node2:4".',
+        )
+    return tuple(hosts)
+
+
 def needs_launcher(given: dict[str, Any]) -> bool:
     """Whether shape keys, as the campaign wrote them, describe an MPI program."""
     return bool(given.keys() - {"threads"}) and given.get("ranks") != 1
@@ -72,18 +88,18 @@ class Placer:
             self._namespaces[tiers] = Namespace("site", self.site_for(tiers).model_dump())
         return self._namespaces[tiers]
 
-    def place(self, given: dict[str, int], scope: Scope, has_hosts: bool = False) -> Placed:
+    def place(self, given: dict[str, int], scope: Scope, hosts: tuple[str, ...] = ()) -> Placed:
         """Complete the given shape keys. A tier's `when` sees the shape as the tiers before it left it."""
-        key = (*given.items(), has_hosts, *(repr(scope.get(name)) for name in self._further_names))
+        key = (*given.items(), hosts, *(repr(scope.get(name)) for name in self._further_names))
         if key not in self._placed:
             tiers: tuple[int, ...] = ()
-            shape = _complete(given, self.site, has_hosts)
+            shape = _complete(given, self.site, hosts)
             for index, condition in enumerate(self.conditions):
                 sizes = {name: getattr(shape, name) for name in (*SHAPE_KEYS, "cores")}
                 if condition.value(ChainMap(sizes, scope)):  # type: ignore[arg-type]
                     tiers += (index,)
-                    shape = _complete(given, self.site_for(tiers), has_hosts)
-            self._placed[key] = Placed(shape, tiers, _misfit(shape, self.site_for(tiers), has_hosts))
+                    shape = _complete(given, self.site_for(tiers), hosts)
+            self._placed[key] = Placed(shape, tiers, _misfit(shape, self.site_for(tiers), hosts))
         return self._placed[key]
 
     def check_width(self, placed: Placed, what: str = "a run") -> None:
@@ -97,19 +113,26 @@ class Placer:
             )
 
 
-def _complete(given: dict[str, int], site: Site, has_hosts: bool) -> Shape:
+def _complete(given: dict[str, int], site: Site, hosts: tuple[str, ...]) -> Shape:
     threads, gpus, nodes = given.get("threads", 1), given.get("gpus", 0), given.get("nodes")
-    ranks = given.get("ranks") or gpus or (nodes * max(1, _node_cores(site) // threads) if nodes else 1)
+    ranks = given.get("ranks") or gpus or _slots(hosts)
+    ranks = ranks or (nodes * max(1, _node_cores(site) // threads) if nodes else 1)
     whole_number(ranks, "scaling.ranks")
     if nodes is None:
         nodes = 1
         stays_here = site.scheduler == "local" and not site.hosts and site.oversubscribe
-        if not (has_hosts or stays_here):
+        if hosts:
+            nodes = len({host.partition(":")[0] for host in hosts})
+        elif not stays_here:
             if site.gpus_per_node:
                 nodes = max(nodes, -(-gpus // site.gpus_per_node))
             if site.cores_per_node:
                 nodes = max(nodes, -(-ranks // max(1, site.cores_per_node // threads)))
     return Shape(nodes=nodes, ranks=ranks, gpus=gpus, threads=threads)
+
+
+def _slots(hosts: tuple[str, ...]) -> int:
+    return sum(int(host.partition(":")[2] or 1) for host in hosts)
 
 
 def _node_cores(site: Site) -> int:
@@ -124,9 +147,9 @@ def _node_cores(site: Site) -> int:
     )
 
 
-def _misfit(shape: Shape, site: Site, has_hosts: bool) -> str:
-    if has_hosts:  # the campaign chose the machines, and the launcher spreads the ranks over them
-        return ""
+def _misfit(shape: Shape, site: Site, hosts: tuple[str, ...]) -> str:
+    if any(":" in host for host in hosts):  # the campaign has spread the ranks itself
+        return "" if shape.ranks <= _slots(hosts) else f"{shape.ranks} ranks exceed the hosts' slots"
     if shape.gpus and site.gpus_per_node == 0:
         return "it needs GPUs, and the site's nodes have none"
     if shape.ranks == 1 and site.gpus_per_node and shape.gpus > site.gpus_per_node and shape.nodes > 1:
@@ -134,7 +157,7 @@ def _misfit(shape: Shape, site: Site, has_hosts: bool) -> str:
     for total, things in ((shape.gpus, "GPUs"), (shape.ranks, "ranks")):
         if total % shape.nodes:
             return f"{total} {things} cannot be spread evenly over {shape.nodes} nodes"
-    if site.hosts and shape.nodes > len(site.hosts):
+    if site.hosts and not hosts and shape.nodes > len(site.hosts):
         return f"it needs {shape.nodes} nodes, and the site lists {len(site.hosts)} hosts"
     if not site.oversubscribe:
         for needed, present, things in (

@@ -7,10 +7,12 @@ from typing import Any
 from scalesweep.model.campaign import SHAPE_KEYS
 from scalesweep.model.errors import InputError
 from scalesweep.model.templates import Template
+from scalesweep.model.values import as_text
 from scalesweep.planning.axes import Item, Label, check_storable, items_of, listed
 from scalesweep.planning.decomposition import Splitter
+from scalesweep.planning.limits import check_text_size
 from scalesweep.planning.names import GRID
-from scalesweep.planning.shape import TIER_VARIABLES, Placed, Placer, time_limit, whole_number
+from scalesweep.planning.shape import TIER_VARIABLES, Placed, Placer, host_names, time_limit, whole_number
 
 # Of the steps that are ready, the earliest kind goes first: so cases are dropped before they are
 # multiplied, and a value is worked out once for all the cases that share it.
@@ -86,12 +88,16 @@ class Derived(Step):
     def __init__(self, name: str, template: Template, convert: Callable[[Any], Any] | None = None) -> None:
         super().__init__(template.key, [name], [template])
         self.name, self.template, self._convert = name, template, convert
+        self._characters = 0
 
     def apply(self, case: Case) -> list[Case]:
         value = self.template.value(case.values)
         if self._convert:
             value = self._convert(value)
         check_storable(value, self.key)
+        if type(value) not in (int, float, bool):
+            self._characters += len(as_text(value))
+            check_text_size(self._characters, self.key)
         case.values[self.name] = value
         return [case]
 
@@ -135,7 +141,7 @@ class Place(Step):
         values = case.values
         given = {name: values[name] for name in self._given}
         scope = values | {"time_limit": time_limit(self.templates[0], values)} if self.templates else values
-        case.placed = placed = self._placer.place(given, scope, bool(values.get("hosts")))
+        case.placed = placed = self._placer.place(given, scope, host_names(values.get("hosts")))
         for name in self._missing:
             values[name] = getattr(placed.shape, name)
         self._placer.check_width(placed)

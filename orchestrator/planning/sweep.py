@@ -1,5 +1,6 @@
 """A campaign's [scaling], [sweep], `where` and [[skip]], read as steps in the order that they need."""
 
+import math
 import os
 from collections.abc import Iterable
 from functools import partial
@@ -13,7 +14,7 @@ from scalesweep.model.templates import Template, has_tags
 from scalesweep.model.values import LimitError, join_key
 from scalesweep.planning.axes import check_storable, form_of, listed
 from scalesweep.planning.decomposition import Splitter
-from scalesweep.planning.limits import MAX_AXES, MAX_SWEEP_NAMES
+from scalesweep.planning.limits import MAX_AXES, MAX_PER_RUN_VALUES, MAX_SWEEP_NAMES, check_runs
 from scalesweep.planning.names import PER_RUN, check_variable, unknown_name_fix
 from scalesweep.planning.shape import TIER_VARIABLES, Placer, needs_launcher, whole_number
 from scalesweep.planning.steps import (
@@ -37,7 +38,8 @@ class Sweep:
         self.per_run: dict[str, Template] = {}  # derived values that need a run, such as `repeat * 2`
         self.splitter: Splitter | None = None
         scaling = campaign.scaling or Scaling()
-        self._read_scaling(scaling, placer, Template(str(campaign.run.time_limit), "run.time_limit"))
+        time_limit = Template(str(campaign.run.time_limit), "run.time_limit")
+        self._read_scaling(scaling, placer, time_limit, has_hosts="hosts" in campaign.sweep)
         self._read_sweep(campaign.sweep)
         self.steps += [Keep(campaign.where)] if campaign.where else []
         self.steps += [SkipIf(index, skip.when, skip.reason) for index, skip in enumerate(campaign.skip)]
@@ -55,7 +57,7 @@ class Sweep:
     def check_names(self, template: Template) -> None:
         template.check_names(self.names, partial(unknown_name_fix, known=self.names))
 
-    def _read_scaling(self, scaling: Scaling, placer: Placer, time_limit: Template) -> None:
+    def _read_scaling(self, scaling: Scaling, placer: Placer, time_limit: Template, has_hosts: bool) -> None:
         given = {key: getattr(scaling, key) for key in SHAPE_KEYS if getattr(scaling, key) is not None}
         if given.get("gpus") == 0:
             del given["gpus"]
@@ -63,7 +65,7 @@ class Sweep:
         # What needs no site is settled at once, so that other shape keys can be written in terms of it.
         if "ranks" not in given and "gpus" in given:
             given["ranks"] = "gpus or 1"
-        elif "nodes" not in given:
+        elif "nodes" not in given and not has_hosts:
             given.setdefault("ranks", 1)
         given = {"gpus": 0, "threads": 1} | given
         for name, spec in given.items():
@@ -105,7 +107,9 @@ class Sweep:
         if form == "each":
             step = DependentAxis(name, spec["each"], f"{key}.each")
         elif form != "value" and isinstance(spec, list | dict):
-            step = FixedAxis(name, listed(spec, key), key)
+            values = listed(spec, key)
+            check_runs(len(values) * math.prod(step.width for step in self.steps))
+            step = FixedAxis(name, values, key)
         elif isinstance(spec, str) and has_tags(spec):
             step = Derived(name, Template(spec, key))
         else:
@@ -129,6 +133,10 @@ class Sweep:
                     key=step.key,
                     fix="Use values of the sweep and the shape.",
                 )
+        if len(self.per_run) > MAX_PER_RUN_VALUES:
+            raise LimitError(
+                f"more than {MAX_PER_RUN_VALUES} values use `repeat`, a build or a path", key="sweep"
+            )
         return kept
 
 

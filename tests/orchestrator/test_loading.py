@@ -114,14 +114,16 @@ def test_sites_by_name_and_path(tmp_path, monkeypatch):
         load_site("jewels")
 
 
-LEAVES = st.sampled_from(
-    [0, 1, 2, 3, -1, 10**18, 0.5, float("nan"), float("inf"), True, "", "a", "x", ".", "..", "2x1", "all", "slurm",
-     "packed", "{{ a }}", "{{ ranks }}", "{{ [1, 2] }}", "{{", "{{ build.a }}", "{{ launcher }}", "a > 1", "'", "(",
-     "x" * 300, "a.json", "~/x", "{}"]
-)  # fmt: skip
-KEYS = st.sampled_from(
-    ["a", "x", "a.json", ".", "from", "to", "step", "factor", "each", "value", "subsets", "sizes", "sample", "of", "best", "min", "when", "reason", "command", "text", "set", "copy", "regex", "json", "file", "expect", "require", "ranks", "inputs", "hosts", "partition"]
-)
+LEAVES = st.sampled_from([
+    0, 1, 2, 3, -1, 10**18, 0.5, float("nan"), float("inf"), True, "", "a", "x", ".", "..", "2x1", "all",
+    "slurm", "packed", "{{ a }}", "{{ ranks }}", "{{ [1, 2] }}", "{{", "{{ build.a }}", "{{ launcher }}",
+    "a > 1", "'", "(", "x" * 300, "a.json", "~/x", "{}",
+])  # fmt: skip
+KEYS = st.sampled_from([
+    "a", "x", "a.json", ".", "from", "to", "step", "factor", "each", "value", "subsets", "sizes", "sample",
+    "of", "best", "min", "when", "reason", "command", "text", "set", "copy", "regex", "json", "file",
+    "expect", "require", "ranks", "inputs", "hosts", "partition",
+])  # fmt: skip
 VALUES = st.recursive(
     LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3), max_leaves=5
 )

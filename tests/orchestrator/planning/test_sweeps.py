@@ -81,6 +81,9 @@ def test_hosts():
     plan = plan_of(scaling={"ranks": [2]}, sweep={"hosts": {"subsets": ["a", "b"]}})
     assert [run.work.hosts for run in plan.runs] == [("a",), ("b",), ("a", "b")]
     assert plan.argv(plan.runs[2]) == ["mpiexec", "-n", "2", "--host", "a:1,b:1", "prog"]
+    assert [run.work.shape.nodes for run in plan.runs] == [1, 1, 2]
+    assert column(plan_of(sweep={"hosts": ["a,b", "a:3,b"]}), "nodes", "ranks") == [(2, 2), (2, 4)]
+    assert len(plan_of(scaling={"ranks": [4]}, sweep={"hosts": ["a,b,c", "a:1,b:2"]}).skipped) == 2
     assert "is not a list of host names" in refusal(sweep={"hosts": ["-x"]})
 
 
@@ -111,6 +114,8 @@ def test_hosts():
         ({"sweep": {"a": {"from": 1, "to": 10**15}}}, "has more than 100,000 values"),
         ({"sweep": {"a": {"from": 1, "to": 9, "factor": 1.0000001}}}, "has more than 100,000 values"),
         ({"sweep": {name: list(range(100)) for name in "abcdefgh"}}, "the limit is 1,000,000"),
+        ({"sweep": {f"a{n}": {"from": 1, "to": 2000} for n in range(400)}}, "the limit is 1,000,000"),
+        ({"sweep": {f"a{n}": "{{ repeat }}" for n in range(40)}}, "more than 32 values use `repeat`"),
         ({"repeats": 10**9}, "the limit is 1,000,000"),
     ],
 )
