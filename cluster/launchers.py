@@ -84,6 +84,10 @@ def environment(work: Work, site: Site, program: Program | None) -> dict[str, st
         variables["MPI4PY_LIBMPI"] = site.libmpi
     if LAUNCHER not in work.command:
         return variables
+    if site.scheduler == "slurm" and job_shape(work).nodes > 1 and _uses_wheel(work, site, program):
+        # Over UCX, MPICH 5.0 pads its address with 4 KiB of heap. Now and then that makes a longer
+        # line than SLURM's pmi2 reads, and MPI_Init aborts. An OFI address is short.
+        variables["MPIR_CVAR_CH4_NETMOD"] = "ofi"
     if os.geteuid() == 0:
         for prefix in ("OMPI", "PRTE"):
             variables[f"{prefix}_ALLOW_RUN_AS_ROOT"] = variables[f"{prefix}_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1"

@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from scalesweep.cluster.gpus import saved_topology
@@ -94,15 +94,18 @@ class _Trial:
 
     def findings(self) -> Generator[Finding, None, bool]:
         """Returns whether a worker came."""
-        with Session(self._site) as session:
-            for position, library in enumerate(self._libraries):
-                study = session.submit(self._campaign(library), self._out / library, canary=False)
+        with Session(self._site) as session, ExitStack() as leftovers:
+            studies = {}
+            for library in self._libraries:  # all at once, so that they queue together
+                studies[library] = session.submit(self._campaign(library), self._out / library, canary=False)
+                leftovers.callback(studies[library].cancel)  # unlike a real study, leave no job behind
+            for library, study in studies.items():
                 yield from _await(study)
                 (record,) = study.as_completed()
                 if halted := study.progress().halted:
                     yield failure(halted.partition("\nCheck `[workers]`")[0])  # that advice is to come here
                     return not has_job_workers(self._site)
-                if position == 0 and has_job_workers(self._site):
+                if library == "site" and has_job_workers(self._site):
                     yield Finding("ok", "A worker's job started and connected.")
                 yield from self._judge(study, record, self._libraries[library])
         return True
@@ -120,11 +123,12 @@ class _Trial:
 
     def _judge(self, study: Study, record: Record, library: str) -> Iterator[Finding]:
         shape = self._shape
-        job = f"An MPI job of {shape.ranks} ranks on {'2 nodes' if shape.nodes > 1 else '1 node'}, with {library}"
+        nodes = "2 nodes" if shape.nodes > 1 else "1 node"
+        job = f"An MPI job of {shape.ranks} ranks on {nodes}, with {library}"
         lines = study.log(record.id).splitlines()
         reports = [json.loads(line.partition(probe.MARK)[2]) for line in lines if probe.MARK in line]
         if record.status != "ok" or not reports:
-            yield failure(f"{job}: {record.reason or 'it printed nothing'}", record.stderr_tail)
+            yield failure(f"{job}: {record.reason or 'it printed nothing'}", study.log(record.id, "stderr"))
             return
         found = reports[0]
         if found["ranks"] != shape.ranks:
@@ -152,16 +156,13 @@ class _Trial:
 
 
 def _await(study: Study) -> Iterator[Finding]:
-    """Wait, saying what for. Unlike a real study, an interrupted trial leaves no job behind."""
+    """Wait, saying what for whenever that changes."""
     said = ""
-    try:
-        while True:
-            with suppress(TimeoutError):
-                study.result(_SECONDS_BETWEEN_NOTICES)
-                return
-            for run in study.progress().live:
-                if (state := ": ".join(filter(None, [run.status, run.reason]))) != said:
-                    said = state
-                    yield Finding("wait", state)
-    finally:
-        study.cancel()
+    while True:
+        with suppress(TimeoutError):
+            study.result(_SECONDS_BETWEEN_NOTICES)
+            return
+        for run in study.progress().live:
+            if (state := ": ".join(filter(None, [run.status, run.reason]))) != said:
+                said = state
+                yield Finding("wait", state)

@@ -5,6 +5,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
+_QUOTED_LINES = 12
+_NOISE = re.compile(r"[ -]*|srun: .*(?:Terminat|Exited with).*")
 _PLUGIN_FIX = (
     "The launcher does not suit this MPI. Set `mpi` to one of `srun --mpi=list` (pmix for Open MPI, pmi2 for "
     'MPICH and Intel MPI), or set launcher = "mpirun".'
@@ -16,8 +18,8 @@ _FIXES = {
     r"a `setup` line": "Correct the site's `setup`. It must work in plain bash on a compute node.",
     r"cannot load MPI library|unsupported MPI ABI": "Give `libmpi` as a full path, or load it in `setup`.",
     r"Invalid MPI type|Couldn't find the specified plugin|Cannot create context for mpi": _PLUGIN_FIX,
-    r"lone ranks|direct launched|PMI\w* (?:error|fail)|\bpmijobid|PMI2?_\w*Init": _PLUGIN_FIX,
-    r"execve\(\)|failed to run command|could not access|unable to find the specified executable": (
+    r"lone ranks|mpi/pmi\w*: |direct launched|PMI\w* (?:error|fail)|\bpmijobid|PMI2?_\w*Init": _PLUGIN_FIX,
+    r"execve\(\)|exec: .*not found|failed to run command|could not access|unable to find the specified executable": (
         "Check the paths in `launcher` and `wrapper`, and that compute nodes see scalesweep's environment."
     ),
     r"unrecognized (?:option|argument)|unknown option|--cpu-bind|--gpu-bind|binding": (
@@ -49,8 +51,10 @@ class Finding:
 
 
 def failure(text: str, output: str = "") -> Finding:
-    """A failure with the program's last words, and the fix that they point to."""
+    """A failure with the program's own words, and the fix that they point to."""
     signs = f"{text}\n{output}"
     fix = next((fix for sign, fix in _FIXES.items() if re.search(sign, signs)), "")
-    quoted = [f"| {line}" for line in output.splitlines() if line.strip()]
+    lines = [f"| {line}" for line in dict.fromkeys(output.splitlines()) if not _NOISE.fullmatch(line)]
+    # An MPI gives the cause first, and then a page of consequences.
+    quoted = lines if len(lines) <= _QUOTED_LINES else [*lines[: _QUOTED_LINES - 4], "| ...", *lines[-3:]]
     return Finding("FAIL", text, "\n".join([*quoted, f"Fix: {fix}" if fix else ""]))

@@ -113,6 +113,13 @@ def test_srun_gets_the_plugin_of_the_programs_mpi(slurm, programs, library):
     assert launch(mpi_work(programs[library], nodes=2), slurm.site()).split() == ["2", "2"]
 
 
+def test_the_wheel_crosses_nodes_without_ucx_whose_addresses_overflow_pmi2(slurm):
+    code = "from mpi4py import MPI; print(sum(map(len, MPI.COMM_WORLD.allgather(bytes(2**20)))) >> 20)"
+    work = mpi_work(sys.executable, "-c", code, nodes=2, ranks=4, own_mpi=True)
+    assert environment(work, slurm.site(), None)["MPIR_CVAR_CH4_NETMOD"] == "ofi"
+    assert launch(work, slurm.site()).split() == ["4"] * 4
+
+
 def test_srun_spreads_ranks_over_the_named_hosts(slurm):
     work = mpi_work("printenv", "SLURMD_NODENAME", ranks=3, hosts=("gpu2", "gpu3"))
     assert sorted(launch(work, slurm.site(partition="booster")).split()) == ["gpu2", "gpu2", "gpu3"]

@@ -68,7 +68,8 @@ def test_the_topology_of_amd_gpus_is_saved(tmp_path, monkeypatch, capsys):
     (node / "gpu_id").write_text("3254\n")
     (node / "properties").write_text("device_id 29711\n")
     (tmp_path / "sitecustomize.py").write_text(
-        f"import pathlib, scalesweep.cluster.gpus as gpus\ngpus.KFD_TOPOLOGY = pathlib.Path({str(node.parent)!r})"
+        "import pathlib, scalesweep.cluster.gpus as gpus\n"
+        f"gpus.KFD_TOPOLOGY = pathlib.Path({str(node.parent)!r})"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     site = tmp_path / "amd.toml"

@@ -50,7 +50,6 @@ def test_the_how_tos_commands_work_in_order(slurm, tmp_path, monkeypatch):
         assert main(shlex.split(line)[2:]) == 0, line
         if " init " in line:  # keep the driver on loopback, and its polls quick
             site = tmp_path / "scalesweep/sites/mycluster.toml"
-            site.write_text(
-                f'scheduler_host = "127.0.0.1"\nworker_host = "127.0.0.1"\npoll_interval = 1\n{site.read_text()}'
-            )
+            settings = 'scheduler_host = "127.0.0.1"\nworker_host = "127.0.0.1"\npoll_interval = 1\n'
+            site.write_text(settings + site.read_text())
     assert (tmp_path / "results/study/report.html").exists()

@@ -69,7 +69,7 @@ def test_without_slurm_it_says_so(monkeypatch, capsys):
 
 def test_a_centre_of_whole_gpu_nodes_with_hardware_threads():
     site = drafted(MADE_UP)
-    assert (site.cores_per_node, site.gpus_per_node, site.directives) == (48, 4, {"threads-per-core": 1})
+    assert (site.cores_per_node, site.gpus_per_node, site.directives) == (48, 4, {"threads-per-core": "1"})
     assert (site.whole_nodes, site.workers, site.account) == (True, "local", None)
     assert site.setup == ["module load GCC/12.3 'odd \"name\"'"]
 

@@ -29,11 +29,13 @@ class Cluster:
             raise Unavailable(f"{self.root} is to hold Unix sockets: choose a short, plain path")
         self.variables = {
             "SLURM_CONF": str(self.root / "etc/slurm.conf"),
-            # Open MPI between nodes that are one machine, with fewer cores than they declare.
+            # MPI between nodes that are one machine, with fewer cores than they declare.
             "OMPI_MCA_btl": "self,tcp",
             "OMPI_MCA_btl_tcp_if_include": "lo",
             "OMPI_MCA_oob_tcp_if_include": "lo",
             "OMPI_MCA_mpi_yield_when_idle": "1",
+            "FI_TCP_IFACE": "lo",
+            "FI_SOCKETS_IFACE": "lo",
             "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
         }
         self._environment = {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin", "LANG": "C", **self.variables}
