@@ -58,18 +58,21 @@ class _Board:
         return await asyncio.wrap_future(self._thread.submit(self._panels))
 
     def _panels(self) -> list[dict[str, str]]:
-        return [
-            {"html": study_html(progress, _MOST_ROWS), "curve": self._curve(study, progress)}
-            for study in reversed(self._studies())
-            for progress in [study.progress()]
-        ]
+        """Newest first, and only the newest study of a folder."""
+        panels: dict[str, dict[str, str]] = {}
+        for study in reversed(self._studies()):
+            progress = study.progress()
+            if progress.out not in panels:
+                html = study_html(progress, _MOST_ROWS)
+                panels[progress.out] = {"html": html, "curve": self._curve(study, progress)}
+        return list(panels.values())
 
     def _curve(self, study: Watched, progress: Progress) -> str:
-        from scalesweep.live.curve import curve_image
-
         curve = self._curves.get(progress.out, _Curve())
         results, began = progress.counts.get("ok", 0), time.monotonic()
         if results != curve.results and (progress.done or began >= curve.redraw_after):
+            from scalesweep.live.curve import curve_image  # matplotlib is slow to load
+
             try:
                 image = curve_image(study.dataset())
             except ScalesweepError:  # nothing is scaled, or no run has the metric yet
