@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
@@ -25,6 +26,7 @@ _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_KEY_PART}){{{MAX_NESTING}}}",
 _SYNTAX_FIXES = {
     "Unescaped '\\'": "Put text with backslashes, such as a regex, in 'single quotes'.",
     "Invalid value": 'Put text in straight "quotes", and write true and false in lower case.',
+    "Invalid statement": "Begin a line that is not a key or a [table] with #, or remove it.",
     "Cannot overwrite": "Give each key once.",
     "Cannot declare": "Give each table once.",
     "Expected '='": "Write `key = value`, and begin a remark with #.",
@@ -62,7 +64,11 @@ def load_site(site: Site | str | PathLike[str] | None) -> Site:
     with blaming(path):
         table = _read_toml(path)
         named = any(key.lower() == "name" for key in table)
-        return Site(**(table if named else {"name": path.stem} | table))
+        site = Site(**(table if named else {"name": path.stem} | table))
+        # Or else a study meant for the cluster would run on its login node.
+        if "scheduler" not in site.model_fields_set and (site.partition or site.account or site.qos):
+            raise InputError("is missing", key="scheduler", fix='Add `scheduler = "slurm"`.')
+        return site
 
 
 def site_folder() -> Path:
@@ -103,8 +109,16 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        fix = next((fix for start, fix in _SYNTAX_FIXES.items() if str(error).startswith(start)), "")
-        raise InputError(f"is not valid TOML: {error}", fix=fix) from None
+        raise InputError(f"is not valid TOML: {error}", fix=_syntax_fix(str(error), text)) from None
+
+
+def _syntax_fix(message: str, text: str) -> str:
+    if place := re.search(r"line (\d+), column (\d+)", message):
+        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii() and not character.isalnum():  # pasted from a page or a word processor
+            name = unicodedata.name(character, f"U+{ord(character):04X}").lower()
+            return f"There is a {name} there: type it again as plain text."
+    return next((fix for start, fix in _SYNTAX_FIXES.items() if message.startswith(start)), "")
 
 
 def _override(table: dict[str, Any], override: str) -> None:

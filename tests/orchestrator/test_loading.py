@@ -45,6 +45,8 @@ def test_files_as_people_save_them(path, encoding, newline):
         (CAMPAIGN.encode("latin-1"), "line 1 is not Unicode text. Save it as UTF-8."),
         (b'name = "a\\S"', "single quotes"),
         (b"name = spheroid", "line 1, column 8"),
+        ('name =\xa0"a"'.encode(), "There is a no-break space there"),
+        ("name = \u201ca\u201d".encode(), "There is a left double quotation mark there"),
         (b"", "name: is missing"),
         (b'name = "a"\ndirectory = "/"', "directory: unknown key"),
         (b"#" * 2**21, "larger than the limit of 1 MiB"),
@@ -112,6 +114,12 @@ def test_sites_by_name_and_path(tmp_path, monkeypatch):
     assert load_site(None) == load_site("local") == ss.Site()
     with pytest.raises(ss.InputError, match="Did you mean 'juwels'"):
         load_site("jewels")
+
+
+def test_a_clusters_site_must_name_its_scheduler(tmp_path):
+    (tmp_path / "site.toml").write_text('partition = "booster"')
+    with pytest.raises(ss.InputError, match=r"site\.toml: scheduler: is missing"):
+        load_site(tmp_path / "site.toml")
 
 
 LEAVES = st.sampled_from([
