@@ -20,6 +20,8 @@ from scalesweep.analysis.tidy import (
 from scalesweep.model.errors import InputError
 
 MAX_CELLS = 30_000_000
+_TOO_LARGE_FIX = "Leave out columns with --ignore, or pass --flat."
+_MAX_DIMENSIONS = 32  # HDF5's limit
 
 
 @dataclass
@@ -60,11 +62,13 @@ def _dense(rows: pd.DataFrame, roles: Roles, variables: list[str]) -> xr.Dataset
         name for name in variables if roles.keys and name not in (*RUN_FACTS, "wall_time", *roles.per_run)
     ]
     table = rows[(rows[per_row].notna() & (rows[per_row] != "")).any(axis=1)]
+    if len(run + roles.keys) > _MAX_DIMENSIONS:
+        raise InputError(f"there are more than {_MAX_DIMENSIONS} axes", fix=_TOO_LARGE_FIX)
     if (cells := dense_cells(rows[run]) * max(1, dense_cells(table[roles.keys]))) > MAX_CELLS:
         raise InputError(
             f"a dimension for each of {', '.join(run + roles.keys)} takes {cells:,} cells, "
             f"and the limit is {MAX_CELLS:,}",
-            fix="Leave out columns with --ignore, or pass --flat.",
+            fix=_TOO_LARGE_FIX,
         )
     parts = [_along(rows, run, [name for name in variables if name not in per_row])]
     if roles.keys:

@@ -50,7 +50,7 @@ def write_report(
     if metric or metric_names(ds):
         _add_analysis(page, ds, runs, cases_of(ds, metric), baseline, threshold)
     if "cost" in runs and runs["cost"].sum() > 0:
-        page.findings.append(f"The study cost {number(runs['cost'].sum(), 3)} {cost_unit(ds)} in all.")
+        page.findings.append(f"The runs cost {number(runs['cost'].sum(), 3)} {cost_unit(ds)} in all.")
         page.details["Cost"] = _cost_table(ds, runs)
     if decisions := decisions_of(ds):
         page.details["Adaptive choices"] = _decision_table(decisions)

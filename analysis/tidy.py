@@ -60,6 +60,7 @@ def all_rows(ds: xr.Dataset) -> pd.DataFrame:
     """Everything in one table: a row for each row of a run's table, or for the run if it has none."""
     axes, keys = axes_of(ds), keys_of(ds)
     measured = [name for name in map(str, ds.data_vars) if name not in RUN_FACTS]
+    measured.sort(key=lambda name: name != ds.attrs.get("metric"))
     names = list(
         dict.fromkeys([*axes, *keys, "repeat", "status", *measured, *map(str, ds.coords), *RUN_FACTS])
     )

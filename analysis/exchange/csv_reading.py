@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import get_args
 
@@ -17,7 +18,7 @@ from scalesweep.analysis.exchange.csv_values import TEXT_FACTS, Values, typed
 from scalesweep.analysis.exchange.quantities import FAILURES
 from scalesweep.analysis.exchange.sheets import read_sheet
 from scalesweep.analysis.joining import distinct_names
-from scalesweep.analysis.layout import COUNTS, SECONDS
+from scalesweep.analysis.layout import COUNTS, SAMPLE_KEYS, SECONDS
 from scalesweep.analysis.tidy import depends_only_on, group_codes
 from scalesweep.model.errors import InputError
 from scalesweep.model.record import Status
@@ -58,28 +59,42 @@ def read_csv(paths: Sequence[Path], options: CsvOptions | None = None) -> xr.Dat
 
 def _roles(values: Values) -> Roles:
     rows, options = values.rows, values.options
-    shapes = [name for name in map(str, rows) if name in COUNTS and name not in options.metrics]
-    counts = [name for name in shapes if name not in options.axes and rows[name].min() > 0]
-    count = options.count or next(
-        (name for name in counts if rows[name].nunique() > 1), next(iter(counts), None)
-    )
-    if count and rows[count].min() < 1:
-        raise values.columns[count].error(
-            values.columns[count].cells[rows[count].argmin()], "cannot be a count"
-        )
-    texts = [
-        name for name in map(str, rows) if name not in (*values.meanings, *shapes, *TEXT_FACTS, "repeat")
+    names = list(map(str, rows))
+    shapes = [name for name in names if name in COUNTS and name not in options.metrics]
+    count = _count(values, shapes)
+    texts = [name for name in names if name not in (*values.meanings, *shapes, *TEXT_FACTS, "repeat")]
+    first = [name for name in (count, "decomposition") if name and name in rows]
+    # Our own export has every label, and nothing else, to the left of these two.
+    ours = ("repeat", "status") in pairwise(names) and "reason" in values.columns
+    labels = [name for name in names[: names.index("repeat")] if name not in options.metrics] if ours else []
+    stated = [*first, *labels, *options.axes]
+    axes = [
+        name
+        for name in dict.fromkeys([*first, *labels, *shapes, *texts, *options.axes])
+        if name not in options.keys
     ]
-    first = [count] * bool(count) + ["decomposition"] * ("decomposition" in rows)
-    axes = [name for name in dict.fromkeys([*first, *shapes, *texts, *options.axes]) if name]
-    roles = Roles([name for name in axes if name not in options.keys], count, list(options.keys))
-    bookkeeping = [name for name in map(str, rows) if _is_bookkeeping(name, rows[name])]
-    for name in dict.fromkeys([*bookkeeping, *reversed(roles.axes)]):
-        chosen = name in (*first, *options.axes, *options.keys, *options.metrics)
-        if not chosen and (name in bookkeeping or _only_describes(rows, name, roles)):
+    roles = Roles(axes, count, list(options.keys))
+    if ours:
+        beside = [name for name in axes if name not in stated and name != "caveat"]
+    else:
+        beside = [name for name in names if _is_bookkeeping(name, rows[name])]
+    for name in dict.fromkeys([*beside, *reversed(axes)]):
+        chosen = name in (*stated, *options.keys, *options.metrics)
+        if not chosen and (name in beside or _only_describes(rows, name, roles)):
             roles.axes = [axis for axis in roles.axes if axis != name]
             roles.coordinates.append(name)
     return roles
+
+
+def _count(values: Values, shapes: list[str]) -> str | None:
+    rows, options = values.rows, values.options
+    usable = [name for name in shapes if name not in (*options.axes, *options.keys) and rows[name].min() > 0]
+    varied = [name for name in usable if rows[name].nunique() > 1]
+    count = options.count or next(iter(varied + usable), None)
+    if count and not (valid := rows[count] >= 1).all():
+        column = values.columns[count]
+        raise column.error(column.cells[valid.argmin()], "cannot be a count. Correct it, or delete the row")
+    return count
 
 
 def _is_bookkeeping(name: str, cells: pd.Series) -> bool:
@@ -90,7 +105,7 @@ def _only_describes(rows: pd.DataFrame, name: str, roles: Roles) -> bool:
     """Like the grid's size in weak scaling: as an axis, it would cut each curve into single points."""
     others = [axis for axis in roles.axes if axis != name]
     if name in (*COUNTS, "domain", "block_size"):
-        return depends_only_on(rows, name, others)
+        return depends_only_on(rows[rows[name].notna()], name, others)
     if roles.count is None or rows[roles.count].nunique() == 1:
         return False
     return depends_only_on(rows, name, others) and depends_only_on(rows, roles.count, [name])
@@ -137,9 +152,19 @@ def _promote_parameters(values: Values, roles: Roles) -> None:
         path, line = next(iter(values.columns.values())).places[int(clashes().argmax())]
         fix = "Name the column that tells them apart with --axis, or pass --ignore repeat."
         raise InputError(f"line {line} has the same case and repeat as an earlier line", file=path, fix=fix)
-    if "run_id" in rows and (named := rows[rows["run_id"] != ""]).size:
-        roles.keys += [name for name in roles.axes if not depends_only_on(named, name, ["run_id", "repeat"])]
-        roles.axes = [name for name in roles.axes if name not in roles.keys]
+    _find_keys(rows, roles)
+
+
+def _find_keys(rows: pd.DataFrame, roles: Roles) -> None:
+    """An axis is really a key of a table if it varies within a run, or only runs with a result have it."""
+    named = rows[rows["run_id"] != ""] if "run_id" in rows else rows[:0]
+    for name in [name for name in roles.axes if name != roles.count]:
+        blank = rows[name].isna() | (rows[name] == "")
+        only_with_results = "status" in rows and blank.any() and (blank == (rows["status"] != "ok")).all()
+        within_runs = len(named) and not depends_only_on(named, name, ["run_id", "repeat"])
+        if name in SAMPLE_KEYS or within_runs or (len(named) and only_with_results):
+            roles.axes.remove(name)
+            roles.keys.append(name)
 
 
 def _choose_metrics(values: Values, roles: Roles) -> str:
@@ -157,13 +182,18 @@ def _set_statuses(values: Values, roles: Roles, metric: str) -> None:
     measured = rows[list(roles.meanings)].notna().any(axis=1)
     timed = roles.meanings[metric]["units"] in SECONDS or roles.meanings[metric]["better"] == "lower"
     found = [
-        _status(word, cell, any_value, timed and value <= 0)
+        _status(word, cell, any_value, timed and value <= 0 and not roles.keys)
         for word, cell, any_value, value in zip(said, column.cells, measured, rows[metric], strict=True)
     ]
     given = rows["reason"].tolist() if "reason" in rows else [""] * len(rows)
     rows["status"] = [status for status, _ in found]
     rows["reason"] = [text or reason for text, (_, reason) in zip(given, found, strict=True)]
     rows.loc[rows["status"] != "ok", [name for name in roles.meanings if name != "cost"]] = np.nan
+    if roles.keys:  # a gap in a table does not fail its run
+        some_ok = (
+            (rows["status"] == "ok").groupby(group_codes(rows, [*roles.axes, "repeat"])).transform("any")
+        )
+        rows.loc[some_ok, ["status", "reason"]] = ["ok", ""]
     if "run_id" not in rows:
         rows["run_id"] = _line_names(column)
 

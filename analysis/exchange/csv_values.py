@@ -138,8 +138,8 @@ def _unit_columns(columns: dict[str, Column]) -> dict[str, str]:
 
 
 def _counts(column: Column) -> np.ndarray:
-    counts = {}
-    for cell in dict.fromkeys(column.cells):
+    counts: dict[str, float] = {"": np.nan}
+    for cell in filter(None, dict.fromkeys(column.cells)):
         if not (match := _WHOLE.fullmatch(cell)):
             raise column.error(cell, f"is not a whole number. Correct it, or pass --ignore {column.name}")
         counts[cell] = int(re.sub(r"\D", "", match[1]))

@@ -80,6 +80,8 @@ def test_a_file_as_people_save_it(read, text, encoding):
         ("gpus,time\n1,4\n2,2\n4,1,5\n", "line 4 has 3 cells"),
         ("gpus,time\n1,4\n2.5,2\n", "not a whole number"),
         ("gpus,repeat,time\n1,1,4\n1,1,5\n", "line 3 has the same case and repeat"),
+        ("gpus,time\n1,4\n2,3\n,2\n", "line 4, column gpus: '' cannot be a count"),
+        (",".join(f"c{i}" for i in range(40)) + ",time\n" + "a," * 40 + "1", "more than 32 axes"),
         ("gpus,time,Time\n1,4,4\n", "both named"),
         ("gpus,solver\n1,cg\n", "no column holds a measurement"),
         ("1,4\n2,2\n", "no table"),
@@ -119,6 +121,11 @@ def test_a_failure_never_becomes_a_number(read):
     assert ds.time.count() == 1
 
 
+def test_a_gap_in_a_table_does_not_fail_its_run(read):
+    ds = read("size,latency\n1,n/a\n2,3\n", keys=["size"])
+    assert (ds.status.item(), ds.latency.sel(size=2).item()) == ("ok", 3)
+
+
 def test_files_with_the_same_cases_are_kept_apart(tmp_path):
     paths = [tmp_path / f"{name}.csv" for name in "abc"]
     for path, gpus in zip(paths, (1, 2, 1), strict=True):
@@ -145,6 +152,19 @@ def test_numeric_axes_and_tables_read_back(read):
     back = read(csv_text(dataset(rows, ["steps"], keys=["size"], form="flat")))
     assert back.latency.dims == ("steps", "repeat", "size")
     assert back.latency.sel(steps=20, size=2).item() == 20.25
+
+
+def test_failed_runs_and_constants_read_back(read):
+    run = {"gpus": 1, "reason": ""}
+    rows = [
+        run | {"repeat": 1, "run_id": "a", "test": "put", "size": size, "latency": 2, "ranks": 2}
+        for size in (1, 2)
+    ]
+    rows.append(run | {"repeat": 2, "run_id": "b", "status": "failed", "test": ""})
+    ds = dataset(rows, ["gpus"], keys=["test", "size"], form="flat").assign_coords(stencil="d3q19")
+    back = read(csv_text(ds))
+    assert dict(back.latency.sizes) == {"gpus": 1, "repeat": 2, "test": 1, "size": 2}
+    assert (back.status.values.tolist(), back.stencil.item()) == ([["ok", "failed"]], "d3q19")
 
 
 def test_text_stays_text_in_a_spreadsheet(read):

@@ -1,4 +1,3 @@
-import argparse
 import csv
 import json
 import re
@@ -9,9 +8,8 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from scalesweep import InputError
 from scalesweep.analysis.storage import read_dataset, write_dataset
-from scalesweep.cli.analysis_commands import add_commands
+from scalesweep.cli import main
 from support.datasets import dataset, series, solver
 from support.tools import ROOT
 
@@ -25,13 +23,11 @@ TIMES = [0.1 + 0.2, 0.31, 0.32, 0.305, 0.315, 0.325, 0.33, 0.29]
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    parser = argparse.ArgumentParser()
-    add_commands(parser.add_subparsers())
 
     def command(line, status=0):
-        args = parser.parse_args(shlex.split(line))
-        assert args.handler(args) == status
-        return capsys.readouterr().out
+        assert main(shlex.split(line)) == status
+        printed = capsys.readouterr()
+        return printed.out + printed.err
 
     return command
 
@@ -57,6 +53,10 @@ def test_dat_files_survive_with_repeated_tokens(command, tmp_path, flags):
     for name in ("a.dat", "b c.dat"):
         assert (tmp_path / "back" / name).read_text() == (tmp_path / "run" / name).read_text()
     assert read_dataset("results").time.count() == 13
+    command("export results --format csv --out all.csv")
+    command("import csv all.csv --out again")
+    again = read_dataset("again").time
+    assert (again.dims, again.count()) == (("file", "token", "repeat", "sample"), 13)
 
 
 @pytest.fixture
@@ -87,8 +87,7 @@ def test_compare_gives_the_table_that_perflib_joins(command, tmp_path, two_runs)
     cases = json.loads(command("compare before-results after-results --json", status=1))["cases"]
     assert [(case["token"], case["speedup"]) for case in cases] == [(SMALL, 1), (LARGE, 0.5), (ADDED, None)]
     assert (cases[1]["speedup_pval"], cases[2]["median_sample"]) == (two_runs, np.median(TIMES))
-    with pytest.raises(InputError, match="--reference"):
-        command("export after-results --format sdat")
+    assert "--reference" in command("export after-results --format sdat", status=2)
     assert f"after-over-before-{STEM}.sdat" in command(
         "export after-results --format sdat --reference before-results"
     )
@@ -123,8 +122,7 @@ def test_a_campaigns_results_are_never_replaced(command, tmp_path):
     write_dataset(solver(), "results/results.nc")
     (tmp_path / "a.csv").write_text("gpus,time\n1,2\n")
     for line in ("import csv a.csv --out results", "export results --format netcdf --out results/results.nc"):
-        with pytest.raises(InputError, match="another --out"):
-            command(line)
+        assert "another --out" in command(line, status=2)
     assert read_dataset("results").sizes["gpus"] == 8
 
 
