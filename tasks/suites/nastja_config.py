@@ -1,6 +1,5 @@
 """A NAStJA configuration with its includes, and the changes that fit it to a case."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from scalesweep.model.errors import InputError
 from scalesweep.model.text_files import MEBIBYTE, read_text
 from scalesweep.model.values import brief
-from scalesweep.tasks.documents import Document
+from scalesweep.tasks.documents import load_json
 
 CONFIG_FILE = "config.json"
 MAX_FILES = 100
@@ -89,9 +88,9 @@ def stretched_fillings(file: ConfigFile, grid: list[int]) -> dict[str, Any]:
 def _read_object(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_BYTES)
     try:
-        content = json.loads(Document(text, "JSON").patched({}))  # without its comments
-    except InputError as error:
-        raise InputError(error.cause, file=path) from None
+        content = load_json(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not valid JSON: {error}", file=path) from None
     if not isinstance(content, dict):
         raise InputError("is not a NAStJA configuration, which is one JSON object", file=path)
     return content
@@ -143,7 +142,7 @@ def _counts_by_type(filling: dict[str, Any]) -> list[int]:
 
 
 def _triple(value: Any, path: Path, key: str, least: int) -> list[int]:
-    numbers = value if isinstance(value, list) and len(value) == 3 else [None]
-    if all(type(number) in (int, float) and number % 1 == 0 and number >= least for number in numbers):
-        return [int(number) for number in value]
+    numbers = value if isinstance(value, list) and len(value) == 3 else []
+    if numbers and all(type(n) in (int, float) and n % 1 == 0 and n >= least for n in numbers):
+        return [int(number) for number in numbers]
     raise InputError(f"{brief(value)} is not three whole numbers from {least} up", file=path, key=key)

@@ -56,8 +56,11 @@ def test_it_runs_under_open_mpi_and_gives_latency_by_size(tmp_path):
 
 @pytest.mark.parametrize("generation", ["1.3", "1.6", "6.4", "2026"])
 def test_each_name_starts_its_own_test_in_each_generation(tmp_path, generation):
+    launcher = tmp_path / "rank-0-alone"  # the rank that prints; a third of the processes
+    launcher.write_text('#!/bin/sh\nexport PMI_RANK=0 PMI_SIZE=$2\nshift 2\nexec "$@"\n')
+    launcher.chmod(0o755)
     campaign = study(tmp_path, generation, generation=generation, algorithm=list(ALGORITHMS))
-    plan = ss.plan(campaign, mpi_site(tmp_path))
+    plan = ss.plan(campaign, ss.Site(launcher=str(launcher)))
     assert len(plan.runs) == {"1.3": 17, "1.6": 27, "6.4": 31, "2026": 31}[generation]
     for run in plan.runs:
         assert measure(plan, run, tmp_path).values["algorithm"] == run.params["algorithm"]
