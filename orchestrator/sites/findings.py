@@ -19,7 +19,7 @@ _FIXES = {
     r"cannot load MPI library|unsupported MPI ABI": "Give `libmpi` as a full path, or load it in `setup`.",
     r"Invalid MPI type|Couldn't find the specified plugin|Cannot create context for mpi": _PLUGIN_FIX,
     r"lone ranks|mpi/pmi\w*: |direct launched|PMI\w* (?:error|fail)|\bpmijobid|PMI2?_\w*Init": _PLUGIN_FIX,
-    r"execve\(\)|exec: .*not found|failed to run command|could not access|unable to find the specified executable": (
+    r"execve\(\)|exec: .*not found|failed to run command|could not access|unable to find the": (
         "Check the paths in `launcher` and `wrapper`, and that compute nodes see scalesweep's environment."
     ),
     r"unrecognized (?:option|argument)|unknown option|--cpu-bind|--gpu-bind|binding": (

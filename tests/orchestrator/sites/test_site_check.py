@@ -11,11 +11,15 @@ from support.tools import require
 def check(slurm, tmp_path, capsys):
     """Check a site on the test cluster. Gives the exit status and the output."""
 
+    def jobs():
+        return {job["JobID"] for job in slurm.squeue()}
+
     def check(**settings):
+        others = jobs()
         status = main(
             ["site", "check", str(slurm.site_file(tmp_path, **settings)), "--folder", str(tmp_path)]
         )
-        assert wait_until(lambda: not slurm.squeue(), 20)
+        assert wait_until(lambda: jobs() <= others, 20)
         return status, capsys.readouterr().out
 
     return check
