@@ -101,7 +101,7 @@ def read_dataset(path: StrPath) -> xr.Dataset:
 
 def _load(file: Path) -> xr.Dataset:
     """Like `open_dataset`, which would pad every text to the longest: gigabytes for one long stderr."""
-    with file.open("rb") as stream, xr.backends.H5NetCDFStore.open(stream) as store:
+    with file.open("rb") as stream, xr.backends.H5NetCDFStore.open(stream, lock=False) as store:
         variables, attrs = store.load()
         raw = xr.Dataset(variables, attrs=attrs).load().drop_encoding()
     return xr.decode_cf(raw, decode_times=False, decode_timedelta=False).load().drop_encoding()

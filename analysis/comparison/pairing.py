@@ -66,7 +66,7 @@ def differences(old: xr.Dataset, new: xr.Dataset) -> dict[str, tuple[str, str]]:
 
 
 def _facts(ds: xr.Dataset) -> dict[str, str]:
-    distinct = {str(name): pd.unique(values.values.ravel()) for name, values in ds.coords.items()}
+    distinct = {str(name): pd.unique(values.values.ravel()).tolist() for name, values in ds.coords.items()}
     fixed = {name: label(values[0]) for name, values in distinct.items() if len(values) == 1}
     fixed.pop("repeat", None)
     return provenance_of(ds) | fixed | {"scaling": str(ds.attrs.get("kind", "strong"))}
