@@ -182,9 +182,8 @@ def main() -> None:
     options = parser.parse_args()
     edge, rounds = options.edge, options.rounds
 
-    print(
-        f"D3Q19 SRT float64, {edge}^3 cells, one core, medians of {rounds} rounds, load {os.getloadavg()[0]:.1f}"
-    )
+    load = os.getloadavg()[0]
+    print(f"D3Q19 SRT float64, {edge}^3 cells, one core, medians of {rounds} rounds, load {load:.1f}")
     peers = limits(edge) | lbmpy_default(edge)
     met = report_kernels(race(peers | shipped(edge, "srt", STREAMING_PATTERNS), edge, rounds))
     if options.halo_rounds:

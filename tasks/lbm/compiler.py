@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from scalesweep.model.errors import InputError, ScalesweepError
@@ -81,6 +82,7 @@ def _cpu_flags(program: tuple[str, ...], arch: str) -> tuple[str, ...]:
     return (f"-march={arch}" if is_x86 or arch.startswith(("armv", "rv")) else f"-mcpu={arch}",)
 
 
+@cache
 def _openmp_flags(program: tuple[str, ...]) -> tuple[str, ...]:
     """Clang often comes without OpenMP. One thread per rank still works then."""
     with tempfile.TemporaryDirectory() as folder:

@@ -24,7 +24,8 @@ def run(options: argparse.Namespace, comm: MPI.Intracomm) -> dict[str, float | s
     if comm.size != prod(options.blocks):
         return {
             "invalid": f"MPI started {comm.size} of the {prod(options.blocks)} ranks that the blocks need. "
-            "The launcher is probably of another MPI than the program's: check `launcher` and `libmpi` in the site"
+            "The launcher is probably of another MPI than the program's: "
+            "check `launcher`, `mpi` and `libmpi` in the site"
         }
     simulation = Simulation(_problem(options), _device(options, comm), comm)
     simulation.advance(options.warmup)

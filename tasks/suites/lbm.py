@@ -29,9 +29,9 @@ BUILD = "{{ python }} -m scalesweep.tasks.lbm.build"
 BUILDS = {
     "rule": {"command": BUILD + " rule {{ stencil }} {{ collision }} --out {{ build_dir }}"},
     "kernels": {
-        "command": BUILD
-        + " kernels {{ stencil }}_{{ streaming }}_{{ collision }}{{ '' if optimize else '_noopt' }}"
-        " --precision {{ precision }} --target {{ target }} --arch={{ cpu_arch if target == 'cpu' else gpu_arch }}"
+        "command": BUILD + " kernels {{ stencil }}_{{ streaming }}_{{ collision }}"
+        "{{ '' if optimize else '_noopt' }} --precision {{ precision }} --target {{ target }}"
+        " --arch={{ cpu_arch if target == 'cpu' else gpu_arch }}"
         " --rule {{ build.rule }} --out {{ build_dir }}"
     },
 }
@@ -90,7 +90,7 @@ def _machine_options(site: Site, target: str) -> dict[str, Option]:
     options = {
         "target": Option(one_of(*variant.TARGETS), target),
         "cpu_arch": Option(_architecture, "native"),
-        "gpu_arch": Option(_architecture, "default"),
+        "gpu_arch": Option(_gpu_architecture, "default"),
         "gpu_aware_mpi": Option(boolean, False),
     }
     for name, option in options.items():
@@ -148,7 +148,7 @@ def _gpu_block(value: Any) -> str:
     if not 1 <= len(sizes) <= 3 or x * y * z > MOST_GPU_THREADS or z > 64:
         raise InputError(
             f"no GPU can launch blocks of {value}",
-            fix=f'Give up to three sizes, such as "128x1x1", with at most {MOST_GPU_THREADS} threads and 64 along z.',
+            fix=f'Give up to three sizes, such as "128x1x1": at most {MOST_GPU_THREADS} threads, 64 along z.',
         )
     return f"{x}x{y}x{z}"
 
@@ -165,3 +165,9 @@ def _architecture(value: Any) -> str:
             f"{value!r} does not name an architecture", fix="Use the compiler's name: znver3, sm_80, gfx90a."
         )
     return value.lower()
+
+
+def _gpu_architecture(value: Any) -> str:
+    if _architecture(value) == "native":
+        raise InputError("the worker that compiles may have no GPU", fix="Name it: sm_80, gfx90a.")
+    return _architecture(value)

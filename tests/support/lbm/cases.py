@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -9,10 +10,12 @@ from dataclasses import astuple, dataclass
 from functools import cache
 from math import prod
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 from mpi4py import MPI
 
+from scalesweep.tasks.lbm import devices
 from scalesweep.tasks.lbm.build import cached_library
 from scalesweep.tasks.lbm.devices import Cpu, Gpu
 from scalesweep.tasks.lbm.flows import FLOWS
@@ -61,8 +64,14 @@ def open_device(path, threads=1, **gpu_options):
     library = Library(path)
     if library.facts.target == "cpu":
         return Cpu(library, threads)
-    with mock.patch.object(sys, "path", [str(GPU_DOUBLES), *sys.path]):
+    with mock.patch.object(devices, "_import_cupy", cupy_doubles):
         return Gpu(library, **gpu_options)
+
+
+@cache
+def cupy_doubles():
+    """Kept out of `sys.modules`, where xarray and Dask would take them for CuPy."""
+    return [SimpleNamespace(**runpy.run_path(str(GPU_DOUBLES / name))) for name in ("cupy.py", "cupyx.py")]
 
 
 def run_case(case, path=None, comm=MPI.COMM_SELF):

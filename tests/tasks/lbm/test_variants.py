@@ -1,15 +1,19 @@
 """Every variant gives its rule's field, whatever the pattern, target, decomposition or overlap."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from itertools import combinations
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from scalesweep.tasks.lbm.build import cached_library
 from scalesweep.tasks.lbm.source import render_sources
 from scalesweep.tasks.lbm.variant import SCENARIOS
-from support.lbm.cases import Case, rule_of, run_cases
+from support.lbm.cases import SHIM_COMPILERS, Case, rule_of, run_cases
 from support.lbm.combinations import BUILD_OPTIONS, RUN_OPTIONS, VARIANTS, crossed, paired_cases
 from support.lbm.reference import RuleModel, simulate
 
@@ -61,6 +65,8 @@ def test_the_whole_product(stencil, collision):
         variant for variant in VARIANTS if (variant.stencil, variant.collision) == (stencil, collision)
     ]
     distinct = {_code(variant): variant for variant in variants}
+    with mock.patch.dict(os.environ, SHIM_COMPILERS), ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(cached_library, distinct.values()))
     cases = [
         Case(variant, (37, 4, 4), blocks, scenario, overlap, steps=5)
         for variant in distinct.values()
