@@ -69,16 +69,17 @@ class _Board:
 
     def _curve(self, study: Watched, progress: Progress) -> str:
         curve = self._curves.get(progress.out, _Curve())
-        results, began = progress.counts.get("ok", 0), time.monotonic()
-        if results != curve.results and (progress.done or began >= curve.redraw_after):
+        results = progress.counts.get("ok", 0)
+        if results != curve.results and (progress.done or time.monotonic() >= curve.redraw_after):
             from scalesweep.live.curve import curve_image  # matplotlib is slow to load
 
+            began = time.thread_time()
             try:
                 image = curve_image(study.dataset())
             except ScalesweepError:  # nothing is scaled, or no run has the metric yet
                 image = ""
-            ended = time.monotonic()
-            curve = _Curve(results, image, ended + _REST_PER_SECOND_OF_DRAWING * (ended - began))
+            rest = _REST_PER_SECOND_OF_DRAWING * (time.thread_time() - began)
+            curve = _Curve(results, image, time.monotonic() + rest)
             self._curves[progress.out] = curve
         return curve.image
 

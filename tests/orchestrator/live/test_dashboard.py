@@ -32,7 +32,7 @@ def campaign(tmp_path):
         repeats=1,
         scaling=ss.Scaling(threads=[1, 2]),
         sweep={"mode": ["good", "bad"]},
-        run=ss.Run(command="sh {{ campaign_dir }}/program.sh {{ mode }}", time_limit=120),
+        run=ss.Run(command="sh {{ campaign_dir }}/program.sh {{ mode }}", time_limit="00:02:00"),
         metrics={"time": ss.Metric(regex=r"time (\S+)", unit="s", better="lower")},
         directory=tmp_path,
     )

@@ -92,11 +92,11 @@ def steer_a_study(folder, site):
         assert kernel.value(chained) == 16
         assert wait_until((folder / "pid").exists, 60)
         stuck = int((folder / "pid").read_text())
-        assert wait_until(lambda: kernel.value("study.progress().counts.get('running')") == 1, 30)
+        assert wait_until(lambda: kernel.value(statuses) == ["ok", "running"], 30)
         assert "1 of 2 runs done" in kernel.value("study._repr_html_()")
 
         assert kernel.interrupt("study.result()") == "KeyboardInterrupt"
-        assert kernel.value(statuses) in (["ok", "running"], ["ok", "pending"]) and not has_ended(stuck)
+        assert kernel.value(statuses) == ["ok", "running"] and not has_ended(stuck)
 
         kernel.run("study.cancel(mode='stuck'); study.result()")
         assert kernel.value(statuses) == ["ok", "cancelled"]
