@@ -1,0 +1,95 @@
+"""The cost of orchestration, side by side: trivial runs, two at a time, from command to table and report.
+
+    python benchmarks/overhead.py [dask] [peers] [--peers-from ENVIRONMENT]
+
+`dask` sets scalesweep against a hand-written dask.delayed graph at 1,000 runs. `peers` sets it against JUBE
+and ReFrame at 200 runs, if they are on PATH or in the given virtual environment. The timing harness and the
+other tools' studies are in ../shared/overhead, beside the checkout.
+"""
+
+import argparse
+import csv
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measuring import ROOT, SCALESWEEP, Table, compile_bytecode, write_campaign
+
+HARNESS = ROOT.parent / "shared/overhead/measure.py"
+PEERS = {"jube": ["jube"], "reframe": ["reframe-default", "reframe-tuned"]}
+MOST_TIMES_DASK = 1.25
+
+
+def scalesweep_command(campaign: Path) -> str:
+    """The harness counts a `time=1.0` for each run, so the stored values are printed in that form."""
+    # Its HOME is empty, whereas a user's holds matplotlib's font cache.
+    variables = f"MPLCONFIGDIR={shlex.quote(_matplotlib_cache())}"
+    run = shlex.join([*SCALESWEEP, "run", str(campaign), "--out=results"])
+    values = r"""sed -n 's/.*"time": \([0-9][0-9.]*\).*/time=\1/p' results/runs/*/record.json"""
+    return f"{variables} {run} >table 2>&1 && test -s results/report.html && {values}"
+
+
+def _matplotlib_cache() -> str:
+    import matplotlib.font_manager
+
+    return str(matplotlib.get_cachedir())
+
+
+def side_by_side(runs: int, rounds: int, tools: list[str]) -> dict[str, float]:
+    """Each tool's median seconds. A tool that failed or gave a wrong table has none."""
+    with tempfile.TemporaryDirectory() as folder:
+        ours = scalesweep_command(write_campaign(Path(folder), runs, "echo time=1.0"))
+        options = [f"--runs={runs}", f"--rounds={rounds}", f"--extra=scalesweep={ours}", "--only", *tools]
+        output = subprocess.run([sys.executable, HARNESS, *options], stdout=subprocess.PIPE, text=True).stdout
+    print(f"\n{output.expandtabs(16)}", flush=True)
+    rows = csv.DictReader(output.splitlines(), delimiter="\t")
+    return {row["tool"]: float(row["wall_median"]) for row in rows if row["verdict"] == "ok"}
+
+
+def compare(table: Table, runs: int, rounds: int, tools: list[str], most: float) -> None:
+    seconds = side_by_side(runs, rounds, tools)
+    for tool in tools:
+        if {tool, "scalesweep"} <= seconds.keys():
+            table.row(f"{runs:,} runs: scalesweep / {tool}", seconds["scalesweep"] / seconds[tool], "x", most)
+        else:
+            print(f"{runs:,} runs: scalesweep or {tool} did not finish: see the verdicts")
+            table.missed = True
+
+
+def installed_peers() -> list[str]:
+    for program in PEERS:
+        if not shutil.which(program):
+            print(f"{program} is not installed, so it is left out")
+    return [tool for program, tools in PEERS.items() if shutil.which(program) for tool in tools]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="dask|peers", help="default: both")
+    parser.add_argument("--peers-from", type=Path, metavar="ENVIRONMENT")
+    parser.add_argument("--runs", type=int, help="instead of 1,000 and 200")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    sections = set(arguments.sections or ["dask", "peers"])
+    if unknown := sections - {"dask", "peers"}:
+        parser.error(f"there is no section {unknown.pop()!r}")
+    if not HARNESS.exists():
+        sys.exit(f"The timing harness is not at {HARNESS}, so nothing was measured.")
+    if arguments.peers_from:
+        os.environ["PATH"] = f"{arguments.peers_from.absolute() / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    compile_bytecode()
+
+    table = Table()
+    if "dask" in sections:
+        compare(table, arguments.runs or 1000, arguments.rounds, ["dask-graph"], MOST_TIMES_DASK)
+    if "peers" in sections and (peers := installed_peers()):
+        compare(table, arguments.runs or 200, arguments.rounds, peers, most=1)
+    return int(table.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
