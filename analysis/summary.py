@@ -94,7 +94,7 @@ def _spans(lows: pd.Series, highs: pd.Series, style: Callable[[float], str]) -> 
 
 
 def _add_medians(table: Table, cases: Cases, stats: pd.DataFrame) -> None:
-    table.add("n", [str(repeats) for repeats in stats["repeats"]])
+    table.add("runs", [str(repeats) for repeats in stats["repeats"]])
     table.add(f"median {cases.metric.title}", [number(value) for value in stats["median"]])
     if (stats["repeats"] == 1).all():
         table.notes.append("One value for each case, so there are no intervals.")

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster, Security, SpecCluster, Worker
 from distributed.threadpoolexecutor import ThreadPoolExecutor
 
 from scalesweep.cluster.processes import usable_cores
-from scalesweep.cluster.worker_job import WORK_RESOURCE, WorkerJob, has_job_workers, job_options
+from scalesweep.cluster.worker_settings import WORK_RESOURCE, has_job_workers, job_options
 from scalesweep.model.errors import InputError
 from scalesweep.model.site import Site
 
@@ -31,12 +31,12 @@ _SCHEDULER_OPTIONS = {
 
 
 class DaskCluster:
-    """Everything speaks TLS with keys that die with it, and HTTP stays on loopback: login nodes are shared."""
+    """Login nodes are shared, so all speak TLS with throw-away keys, and HTTP stays on loopback."""
 
     def __init__(self, site: Site) -> None:
         self._security = Security.temporary()
         with ExitStack() as stack:
-            self.cluster = self._with_jobs(site, stack) if has_job_workers(site) else self._local()
+            self.cluster: Any = self._with_jobs(site, stack) if has_job_workers(site) else self._local()
             stack.callback(self.cluster.close)
             self.client = Client(self.cluster, set_as_default=True)
             stack.callback(self.client.close)
@@ -64,7 +64,7 @@ class DaskCluster:
         )
 
     def _with_jobs(self, site: Site, stack: ExitStack) -> SpecCluster:
-        from dask_jobqueue import SLURMCluster
+        from scalesweep.cluster.worker_job import SLURMCluster, WorkerJob
 
         given = site.workers if isinstance(site.workers, dict) else {}
         folder = _private_folder(given.get("shared_temp_directory"))
@@ -74,10 +74,9 @@ class DaskCluster:
         host = os.environ.get(SCHEDULER_HOST_VARIABLE) or site.scheduler_host
         if host or not ("interface" in given or scheduler.keys() & {"host", "interface"}):
             scheduler["host"] = host or socket.gethostname()
-        options = job_options(site, folder) | {
+        options: dict[str, Any] = job_options(site, folder) | {
             "job_cls": WorkerJob,
-            "security": self._security,
-            "shared_temp_directory": str(folder),
+            "security": _on_disk(self._security, folder),
             "scheduler_options": scheduler,
             "silence_logs": logging.CRITICAL,
         }
@@ -89,7 +88,9 @@ class DaskCluster:
             raise InputError(cause, file=f"site {site.name}", key="workers", fix=fix) from error
 
     async def _start_driver_worker(self, site: Site) -> Any:
-        resources = {DRIVER_RESOURCE: _SLOTS} | ({} if has_job_workers(site) else {WORK_RESOURCE: _SLOTS})
+        resources: dict[str, Any] = {DRIVER_RESOURCE: _SLOTS} | (
+            {} if has_job_workers(site) else {WORK_RESOURCE: _SLOTS}
+        )
         threads = _SPARE_THREADS + (len(usable_cores()) if site.scheduler == "local" else 0)
         return await Worker(
             self.cluster.scheduler_address,
@@ -103,6 +104,18 @@ class DaskCluster:
             dashboard_address=f"{LOOPBACK}:0",
             profile_cycle_interval="1h",
         )
+
+
+def _on_disk(security: Security, folder: Path) -> Security:
+    """The same keys as files, which a worker's command line can name."""
+    paths = {}
+    for part in ("ca_file", "cert", "key"):
+        paths[part] = str(folder / f"{part}.pem")
+        Path(paths[part]).touch(0o600)
+        Path(paths[part]).write_text(security.get_tls_config_for_role("worker")[part])
+    roles = ("client", "scheduler", "worker")
+    files = {f"tls_{role}_{part}": paths[part] for role in roles for part in ("cert", "key")}
+    return Security(require_encryption=True, tls_ca_file=paths["ca_file"], **files)
 
 
 def _private_folder(parent: str | None) -> Path:

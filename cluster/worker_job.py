@@ -1,4 +1,4 @@
-"""The SLURM job that holds a Dask worker."""
+"""The SLURM job that holds a Dask worker. The rest of us import dask-jobqueue through this module."""
 
 import asyncio
 import shlex
@@ -7,19 +7,19 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from dask_jobqueue.slurm import SLURMJob
 from distributed.deploy.spec import ProcessInterface
 
-from scalesweep.cluster.directives import gpu_directives, render
 from scalesweep.cluster.slurm import Slurm, SlurmError
-from scalesweep.model.durations import seconds, slurm_time
-from scalesweep.model.site import Site
-from scalesweep.model.work import Shape
 
-WORK_RESOURCE = "work"
-_SPARE_THREADS = 2  # for parsing, while every slot of an allocation waits on its step
-_MOST_STEPS = 256
+# Importing dask-jobqueue 0.9 makes Ctrl-C exit with status 0, which would also end an IPython session.
+with patch("signal.signal"):
+    from dask_jobqueue.slurm import SLURMCluster, SLURMJob
+
+__all__ = ["SLURMCluster", "WorkerJob"]
+
+_MOST_STARTS = 20
 
 
 class WorkerJob(SLURMJob):
@@ -38,7 +38,15 @@ class WorkerJob(SLURMJob):
         return self.threads
 
     def job_script(self) -> str:
-        return f"{super().job_script()}{shlex.quote(sys.executable)} -m scalesweep.cluster.processes\n"
+        """The shell restarts a killed worker, but not one that found no scheduler."""
+        head, _, worker = super().job_script().rstrip().rpartition("\n")
+        loop = [
+            f"for start in {{1..{_MOST_STARTS}}}; do",
+            f"    {worker}",
+            "    [ $? -gt 128 ] || break",
+            "done",
+        ]
+        return "\n".join([head, *loop, f"{shlex.quote(sys.executable)} -m scalesweep.cluster.processes\n"])
 
     def log_tail(self) -> str:
         for log in Path(self.log_directory).glob(f"{self.name}-*.err"):
@@ -59,77 +67,3 @@ class WorkerJob(SLURMJob):
             with suppress(SlurmError):  # a worker that finds no scheduler ends by itself
                 await asyncio.to_thread(Slurm().cancel, [self.name])
         await ProcessInterface.close(self)
-
-
-def has_job_workers(site: Site) -> bool:
-    return site.scheduler == "slurm" and site.workers != "local"
-
-
-def holds_allocation(site: Site) -> bool:
-    return site.placement == "packed" or any(tier.placement == "packed" for tier in site.tiers)
-
-
-def worker_settings(site: Site) -> dict[str, Any]:
-    """The site's `[workers]`, with our defaults."""
-    defaults = {
-        "queue": site.partition,
-        "account": site.account,
-        "cores": 2,
-        "memory": "2GiB",
-        "walltime": "02:00:00" if holds_allocation(site) else "01:00:00",
-        "job_name": "scalesweep-worker",
-        "python": shlex.quote(sys.executable),
-    }
-    settings = defaults | (site.workers if isinstance(site.workers, dict) else {})
-    if holds_allocation(site):
-        settings["queue"] = site.partition  # the runs happen inside this job
-    return settings
-
-
-def worker_seconds(site: Site) -> float:
-    return seconds(worker_settings(site)["walltime"])
-
-
-def worker_rate(site: Site, gpu_campaign: bool) -> float:
-    """The GPUs or cores billed for each hour of a worker's job."""
-    if not has_job_workers(site):
-        return 0.0
-    settings = worker_settings(site)
-    node = (site.gpus_per_node if gpu_campaign else site.cores_per_node) or 0
-    if holds_allocation(site):
-        return float(site.allocation_nodes * node)
-    if site.whole_nodes and settings["queue"] == site.partition and node:
-        return float(node)
-    return 0.0 if gpu_campaign else float(settings["cores"])
-
-
-def job_options(site: Site, folder: Path) -> dict[str, Any]:
-    """The arguments of SLURMCluster that describe a worker's job. Its keys and log go in `folder`."""
-    options = {"log_directory": str(folder), "local_directory": '"${TMPDIR:-/tmp}"'} | worker_settings(site)
-    threads = options["cores"]
-    directives: dict[str, Any] = {"no-requeue": True}
-    skipped = []
-    if options["queue"] == site.partition:
-        directives |= {"qos": site.qos, "constraint": site.constraint, "reservation": site.reservation}
-    if holds_allocation(site):
-        threads = min(site.allocation_nodes * (site.cores_per_node or 1), _MOST_STEPS) + _SPARE_THREADS
-        nodes = site.allocation_nodes
-        whole = Shape(nodes, nodes, nodes * (site.gpus_per_node or 0))
-        per_node = site.model_copy(update={"gpu_request": "gpus-per-node"})
-        gpus = gpu_directives(whole, per_node if site.gpu_request == "gpus-per-task" else site)
-        directives |= {"nodes": nodes, "exclusive": True, "mem": 0, **gpus, **site.directives}
-        skipped = ["-n 1", "--cpus-per-task", "--mem"]
-    lines = render(
-        {key: v if isinstance(v, bool) else str(v) for key, v in directives.items() if v is not None}
-    )
-    arguments = ["--resources", f"{WORK_RESOURCE}={threads}", "--dashboard-address", "127.0.0.1:0"]
-    ours = {
-        "job_extra_directives": [line.removeprefix("#SBATCH ") for line in lines],
-        "job_directives_skip": skipped,
-        "job_script_prologue": list(site.setup),
-        "worker_extra_args": arguments + (["--host", f'"{site.worker_host}"'] if site.worker_host else []),
-    }
-    merged = {key: [*values, *options.get(key, [])] for key, values in ours.items()}
-    # With more processes the cluster would not know its workers' names.
-    fixed = {"processes": 1, "threads": threads, "walltime": slurm_time(worker_seconds(site))}
-    return options | merged | fixed

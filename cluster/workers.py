@@ -6,20 +6,23 @@ from collections.abc import Callable
 from typing import Any
 
 from dask.typing import Key
-from dask_jobqueue import SLURMCluster
 from distributed import Scheduler, SchedulerPlugin
 
 from scalesweep.cluster.queue_watch import QueueWatch
 from scalesweep.cluster.scheduler import Job
-from scalesweep.cluster.worker_job import WORK_RESOURCE, WorkerJob
+from scalesweep.cluster.worker_job import SLURMCluster, WorkerJob
+from scalesweep.cluster.worker_settings import WORK_RESOURCE
 from scalesweep.model.errors import ScalesweepError
 from scalesweep.model.site import Site
 
 _TICK = 0.1
 _IDLE_SECONDS = 3.0
-_RECONNECT_SECONDS = 45.0  # for a nanny to replace a killed worker
+_RECONNECT_SECONDS = 45.0  # for its job to restart a killed worker
 _LONGEST_QUEUE_WAIT = 48 * 3600.0
-_ADVICE = 'Check `[workers]` and `scheduler_host` with `scalesweep site check`, or set `workers = "local"` in the site.'
+_ADVICE = (
+    "Check `[workers]` and `scheduler_host` with `scalesweep site check`, "
+    'or set `workers = "local"` in the site.'
+)
 
 
 class WorkersUnavailable(ScalesweepError):
@@ -80,7 +83,7 @@ class WorkerPool:
         return self._seconds_before + (0.0 if since is None else time.monotonic() - since)
 
     def replace(self, job_id: str) -> bool:
-        """Let this job finish what it has and then end it: too little of its time is left. True if it is news."""
+        """End this job once it has finished what it has, as its time is nearly up. True if that is news."""
         is_news = self._job is not None and self._job.job_id == job_id and self._accepting.is_set()
         if is_news:
             self._accepting.clear()

@@ -62,7 +62,7 @@ def _farewell(jobs: list[str], study: "Study") -> str:
 
     folder = shlex.quote(str(study.out))
     if not jobs:
-        return f"\nInterrupted. Nothing is queued or running, and finished runs are in {folder}. Run again to go on."
+        return f"\nInterrupted. Nothing is queued or running. Run again to go on from {folder}"
     named = ", ".join(jobs[:_MOST_JOBS_NAMED]) + (", ..." if len(jobs) > _MOST_JOBS_NAMED else "")
     return (
         f"\nInterrupted. {len(jobs)} still queued or running on SLURM: {named}\n"

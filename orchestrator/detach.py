@@ -11,7 +11,7 @@ from scalesweep.cluster.dask_cluster import SCHEDULER_HOST_VARIABLE
 from scalesweep.cluster.directives import literal_pattern, render
 from scalesweep.cluster.partitions import read_partitions
 from scalesweep.cluster.slurm import Slurm
-from scalesweep.cluster.worker_job import worker_settings
+from scalesweep.cluster.worker_settings import worker_settings
 from scalesweep.gate.refusals import refuse_impossible
 from scalesweep.model.durations import slurm_time
 from scalesweep.model.errors import ScalesweepError
@@ -28,7 +28,7 @@ _LONGEST_DRIVER_JOB = 7 * 86400.0
 
 
 def detach(plan: PlanData, folder: Folder, arguments: Sequence[str], check_changes: bool) -> str:
-    """`arguments` are those of `scalesweep`. Returns what to tell the user, once the driver has accepted them."""
+    """`arguments` are those of `scalesweep`. Returns what to say, once the driver has accepted them."""
     command = [sys.executable, "-P", "-m", "scalesweep", *arguments]
     in_job = plan.site.detach == "batch"
     started = _as_job(plan, folder, command, check_changes) if in_job else _in_background(folder, command)

@@ -27,7 +27,7 @@ _LARGEST_INDEX = 1000  # SLURM's default MaxArraySize
 def write_scripts(
     plan: PlanData, scripts: str | PathLike[str], out: str | PathLike[str] | None
 ) -> list[Path]:
-    """One script for each build and each case that is not done. Results go to `out`, or beside the scripts."""
+    """One script for each build and each case that is not done. Results go to `out`, or beside them."""
     if plan.adaptivity is not None:
         raise InputError("an adaptive campaign cannot be submitted by hand", fix="Use `scalesweep run`.")
     if plan.site.scheduler != "slurm":  # a script that names no account or partition works on many clusters
@@ -104,7 +104,7 @@ class _Writer:
         return path
 
     def _open_attempts(self, group: list[Item]) -> list[Record]:
-        """An array has one name and one attempt number. An earlier export's attempt stays: it may be queued."""
+        """An array has one name and one attempt number. An earlier export's stays, as it may be queued."""
         lasts = [self.last(item) for item in group]
         if (
             len({(last.job_name, last.status) for last in lasts}) == 1

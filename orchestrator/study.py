@@ -77,7 +77,11 @@ class Study:
 
     def dataset(self) -> "xr.Dataset":
         """What has finished so far."""
-        return dataset_of(self._items.plan, dict(self._conductor.books.records))
+        records = dict(self._conductor.books.records)
+        for id, flight in dict(self._conductor.flights).items():
+            if self._whereabouts(flight)[0] == "running" and records[id].status == "pending":
+                records[id] = replace(records[id], status="running")
+        return dataset_of(self._items.plan, records)
 
     def result(self, timeout: float | None = None) -> "xr.Dataset":
         """Wait for the end, and return the Dataset that is also in `results.nc`."""

@@ -27,6 +27,7 @@ class Journal:
     code: int | None = None  # None until the script has ended by itself
     ended: float | None = None
     cancelled: str = ""
+    spoiled: str = ""  # why its output cannot be trusted
 
     @property
     def is_over(self) -> bool:
@@ -41,7 +42,7 @@ class Journal:
         return round(self.stopped - (self.step if self.step and step_counts else self.started), 6)
 
 
-_TEXTS = ("host", "job", "nodes", "modules", "gpu", "stage", "cancelled")
+_TEXTS = ("host", "job", "nodes", "modules", "gpu", "stage", "cancelled", "spoiled")
 _WHOLE = ("pid", "code")
 _TIMES = ("claimed", "started", "step", "stopped", "ended")
 
@@ -77,3 +78,9 @@ def seal(path: Path, reason: str) -> None:
     if journal is None or not journal.is_over:
         with path.open("a") as file:
             file.write(f"ended={time.time()}\ncancelled={' '.join(reason.split())}\n")
+
+
+def spoil(path: Path, reason: str) -> None:
+    """Make the attempt count as a fault. A line more in an existing file usually fits even a full disk."""
+    with suppress(OSError), path.open("a") as file:
+        file.write(f"spoiled={reason}\n")

@@ -40,7 +40,7 @@ def judge(
 ) -> Outcome:
     """`job` is the attempt's own job, or the worker's job that it ran inside."""
     journal = journal or Journal()
-    verdict, reason = ("exited", "") if journal.code == 0 else _failure(order, journal, job)
+    verdict, reason = _verdict(order, journal, job)
     last = journal.ended or journal.stopped or journal.started or journal.claimed
     seconds = last - journal.claimed if last and journal.claimed else 0.0
     if order.route == "batch" and job is not None:
@@ -48,7 +48,11 @@ def judge(
     return Outcome(verdict, reason, journal, journal.job or (job.id if job else ""), seconds, command)
 
 
-def _failure(order: Order, journal: Journal, job: Job | None) -> tuple[Verdict, str]:
+def _verdict(order: Order, journal: Journal, job: Job | None) -> tuple[Verdict, str]:
+    if journal.spoiled:
+        return "fault", journal.spoiled
+    if journal.code == 0:
+        return "exited", ""
     if journal.cancelled:
         return "cancelled", journal.cancelled
     too_slow: tuple[Verdict, str] = "timeout", f"ran past its time limit of {order.work.time_limit:g} s"

@@ -98,7 +98,7 @@ def _parser_text(parser: Any) -> str:
     if parser is None or isinstance(parser, str):
         file = str(parser).rpartition(":")[0]
         if file.endswith(".py") and os.path.isfile(file):
-            return Path(file).read_text(errors="replace") + parser.rpartition(":")[2]
+            return Path(file).read_text(errors="replace") + str(parser).rpartition(":")[2]
         return str(parser)
     if isinstance(parser, Parser):
         return repr((_source(parser.parse), parser.keys, dict(parser.fields), parser.file))

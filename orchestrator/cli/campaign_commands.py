@@ -69,7 +69,8 @@ def _stop_cleanly_on_signals() -> None:
     import threading
 
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for number in (signal.SIGINT, signal.SIGTERM):  # a script's background jobs start with SIGINT ignored
+            signal.signal(number, signal.default_int_handler)
 
 
 def _detach(arguments: argparse.Namespace) -> int:

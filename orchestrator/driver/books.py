@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from scalesweep.gate.refusals import oversubscription
 from scalesweep.model.record import UNFINISHED, Record
+from scalesweep.results.files import StorageError
 from scalesweep.results.fingerprint import FILE, PROGRAM, Fingerprint, Fingerprints, differences
 from scalesweep.results.folder import Folder, blank_record
 from scalesweep.results.items import Item, Items
+from scalesweep.tasks.journal import spoil
 from scalesweep.tasks.parse import discard
 
 
@@ -40,9 +42,8 @@ class Books:
             )
 
     def leave_pending(self, item: Item, reason: str) -> None:
-        self.records[item.id] = self._superseded.pop(item.id, None) or replace(
-            self.current(item), reason=reason
-        )
+        old = self._superseded.pop(item.id, None)
+        self.records[item.id] = old or replace(self.current(item), reason=reason)
 
     def open_attempt(self, item: Item, own: Fingerprint) -> Record:
         """Store the intent, which must be on disk before anything is launched."""
@@ -61,7 +62,14 @@ class Books:
     def store(self, item: Item, record: Record) -> None:
         self.records[item.id] = record
         self._superseded.pop(item.id, None)
-        self.folder.save_record(item, record)
+        try:
+            self.folder.save_record(item, record)
+        except StorageError as error:
+            if error.is_full and record.ended is not None:
+                reason = "the disk was full, so its output may be cut off"
+                spoil(self.folder.order(item, record, "").journal, reason)
+                self.records[item.id] = replace(blank_record(item), reason=reason)
+            raise
         if record.status == "ok" and item.reading.discard:
             discard(self.folder.path / item.place, item.reading.discard)
 

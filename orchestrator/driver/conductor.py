@@ -127,7 +127,7 @@ class Conductor:
             flight.withdraw()
 
     async def leave(self) -> list[Flight]:
-        """Stop driving, and return what is in flight. The caller calls `finish`, unless the study is `done`."""
+        """Stop driving, and return what is in flight. Unless it is `done`, the caller calls `finish`."""
         if self._closing:
             await asyncio.gather(*self._tasks, return_exceptions=True)
             return []
@@ -233,11 +233,10 @@ class Conductor:
         record = None
         try:
             record = await self._attempt(item, seat)
-        except (StorageError, OSError) as error:
-            is_ours = isinstance(error, StorageError)
-            self.lane.halted = str(
-                error if is_ours else StorageError(self.books.folder.path / item.place, error)
-            )
+        except StorageError as error:
+            self.lane.halted = str(error)
+        except OSError as error:
+            self.lane.halted = str(StorageError(self.books.folder.path / item.place, error))
         except ScalesweepError as error:
             record = replace(self.books.current(item), status="failed", reason=str(error))
         finally:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from scalesweep.cluster.dask_cluster import DaskCluster
 from scalesweep.cluster.queue_watch import QueueWatch
 from scalesweep.cluster.slurm import Slurm
-from scalesweep.cluster.worker_job import has_job_workers
+from scalesweep.cluster.worker_settings import has_job_workers
 from scalesweep.driver.graphs import Graphs
 from scalesweep.gate.admission import Gate
 from scalesweep.gate.capacity import Capacity

@@ -17,7 +17,7 @@ from dask.delayed import Delayed
 from distributed import Client, Future
 
 from scalesweep.cluster.dask_cluster import DRIVER_RESOURCE
-from scalesweep.cluster.worker_job import WORK_RESOURCE
+from scalesweep.cluster.worker_settings import WORK_RESOURCE
 from scalesweep.model.reading import Reading
 from scalesweep.model.record import Record
 from scalesweep.tasks.launch import Launch, launch

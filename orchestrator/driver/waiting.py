@@ -66,7 +66,7 @@ class Waiter:
         return (await self._queue.next()).named(self._order.name)
 
     async def _ensure_submitted(self, launch: Launch) -> Launch:
-        """A failed or interrupted sbatch may have queued its job all the same, so look before trying again."""
+        """A failed or interrupted sbatch may have queued its job, so look before trying again."""
         self._report("", "queued", launch.delay)
         self._queue.hurry()
         if await self._shows_up() or await self._shows_up():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from scalesweep.cluster.worker_job import worker_rate, worker_seconds
+from scalesweep.cluster.worker_settings import worker_rate, worker_seconds
 from scalesweep.results.items import Item, Items
 from scalesweep.results.tally import hourly_rate
 
@@ -47,8 +47,9 @@ class Budget:
         needs += [f"a worker that may cost {self.worker_limit:.4g}"] if self.worker_limit else []
         limits = "`time_limit`" + (" or the site's `workers.walltime`" if self.worker_limit else "")
         return (
-            f"the budget of {self.limit:g} {self._items.cost_unit}, with {self._spent:.4g} spent, leaves no room "
-            f"for {' and '.join(needs) or 'more'}. Raise --budget or lower {limits}, then run again."
+            f"the budget of {self.limit:g} {self._items.cost_unit}, with {self._spent:.4g} spent, "
+            f"leaves no room for {' and '.join(needs) or 'more'}. "
+            f"Raise --budget or lower {limits}, then run again."
         )
 
     @property

@@ -1,10 +1,10 @@
-"""What is free: jobs under `max_jobs`, slots for builds, and the cores and GPUs that we hand out ourselves."""
+"""What is free: jobs under `max_jobs`, slots for builds, and the cores and GPUs that we hand out."""
 
 from dataclasses import dataclass
 
 from scalesweep.cluster.gpus import local_gpus
 from scalesweep.cluster.processes import usable_cores
-from scalesweep.cluster.worker_job import has_job_workers, worker_settings
+from scalesweep.cluster.worker_settings import has_job_workers, worker_settings
 from scalesweep.model.site import Site
 from scalesweep.results.items import Item
 from scalesweep.tasks.order import Seat

@@ -7,7 +7,7 @@ from scalesweep.cluster.gpus import local_gpus
 from scalesweep.cluster.launchers import program_word
 from scalesweep.cluster.preflight import check_shapes
 from scalesweep.cluster.processes import usable_cores
-from scalesweep.cluster.worker_job import has_job_workers, worker_seconds, worker_settings
+from scalesweep.cluster.worker_settings import has_job_workers, worker_seconds, worker_settings
 from scalesweep.gate.budget import Budget
 from scalesweep.model.errors import InputError
 from scalesweep.model.site import Site

@@ -51,8 +51,9 @@ class ReadingTemplate:
         self.render = Memo(self._render)
 
     def _check_metric_name(self, name: str) -> None:
+        """A metric named `ranks` is how a program's own rank count gets checked."""
         key = join_key("metrics", name)
-        if name in RESERVED or name in self._compiler.sweep.names:
+        if name != "ranks" and (name in RESERVED or name in self._compiler.sweep.names):
             owner = "reserved" if name in RESERVED else "also in [sweep]"
             raise InputError(f"the name `{name}` is {owner}", key=key, fix="Rename the metric.")
         if not re.fullmatch(r"\w([\w .+-]{0,98}\w)?", name):

@@ -1,12 +1,13 @@
 """Small versioned JSON files, written whole or not at all."""
 
+import errno
 import json
 import os
 import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 class StorageError(ScalesweepError):
     def __init__(self, path: Path, error: OSError) -> None:
         fix = "Free some space or check the permissions, then run again."
+        self.is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         super().__init__(f"{path}: cannot be written ({error.strerror or error}). {fix}")
 
 
@@ -44,7 +46,7 @@ def read_value(path: str | Path, kind: type[T], newest_format: int) -> T | None:
         with open(path, "rb") as file:
             document = json.loads(file.read())
         if document["format"] <= newest_format:
-            return _adapter(kind).validate_python(document)
+            return _adapter(cast(Any, kind)).validate_python(document)
     except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError, RecursionError):
         return None
     except OSError as error:

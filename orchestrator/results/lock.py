@@ -67,7 +67,7 @@ class DriverLock:
         with suppress(FileNotFoundError):
             text = self._path.read_bytes()
             if driver := live_driver(self._path.parent):
-                fix = "Watch it with `scalesweep status`, end it with `scalesweep cancel`, or use another folder."
+                fix = "Follow it with `scalesweep status`, or end it with `scalesweep cancel`."
                 raise FolderBusy(
                     f"another driver is running here ({driver})", file=self._path.parent, fix=fix
                 )

@@ -37,7 +37,8 @@ def tally(
     notes: dict[bool, list[RunNote]] = {True: [], False: []}
     for id, item in items.all.items():
         record = records.get(id)
-        status, reason = (record.status, record.reason) if record else ("pending", "")
+        status: str = record.status if record else "pending"
+        reason = record.reason if record else ""
         if status in UNFINISHED:
             status, reason = live.get(id) or ("skipped" if id in dropped else "pending", "")
         counts[status] += item.build is None

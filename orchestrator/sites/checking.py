@@ -12,7 +12,7 @@ from scalesweep.cluster.partitions import read_partitions
 from scalesweep.cluster.preflight import require_slurm
 from scalesweep.cluster.processes import usable_cores
 from scalesweep.cluster.programs import installed_mpi
-from scalesweep.cluster.worker_job import has_job_workers, holds_allocation
+from scalesweep.cluster.worker_settings import has_job_workers, holds_allocation
 from scalesweep.model.campaign import Campaign, Run, Scaling
 from scalesweep.model.errors import InputError, ScalesweepError
 from scalesweep.model.record import Record
