@@ -90,7 +90,7 @@ def _reflections(method: Any, wall: Callable[..., Any]) -> list[ps.Assignment]:
     leaving = method.pre_collision_pdf_symbols.__getitem__
     returning = method.post_collision_pdf_symbols.__getitem__
     inverse = [method.stencil.inverse_index(direction) for direction in method.stencil]
-    merged = {}  # every link repeats the equations of the density
+    merged: dict[sp.Symbol, sp.Expr] = {}  # every link repeats the equations of the density
     for link in range(method.stencil.Q):
         equations = ps.AssignmentCollection(wall(leaving, returning, link, inverse, method, None, None))
         merged |= {a.lhs: a.rhs.replace(tcast, lambda value, _: value) for a in equations.all_assignments}

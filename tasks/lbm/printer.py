@@ -6,6 +6,7 @@ statements serve float32, float64, SIMD vectors and GPU threads.
 """
 
 from collections.abc import Iterable, Mapping
+from typing import cast
 
 import pystencils as ps
 import sympy as sp
@@ -57,17 +58,18 @@ class SumBalancer:
 
     def __call__(self, block: PsAstNode) -> None:
         for declaration in block.children:
+            assert isinstance(declaration, PsDeclaration)
             declaration.rhs = self._balanced(declaration.rhs)
             self._depths[declaration.declared_symbol.name] = self._depth(declaration.rhs)
 
-    def _depth(self, node: PsExpression) -> int:
+    def _depth(self, node: PsAstNode) -> int:
         if isinstance(node, PsSymbolExpr):
             return self._depths.get(node.symbol.name, 0)
         return max((1 + self._depth(child) for child in node.children), default=0)
 
     def _balanced(self, node: PsExpression) -> PsExpression:
         if not isinstance(node, PsAdd | PsSub):
-            node.children = [self._balanced(child) for child in node.children]
+            node.children = [self._balanced(cast(PsExpression, child)) for child in node.children]
             return node
         terms = [(sign, self._balanced(term)) for sign, term in _signed_terms(node)]
         while len(terms) > 1:

@@ -1,7 +1,7 @@
 {% if variant.fast_math %}
-LBM_INLINE real divide(real a, real b) { return __fdividef(a, b); }
-LBM_INLINE real sqrt(real a) { return __fsqrt_rn(a); }
+[[maybe_unused]] LBM_INLINE real divide(real a, real b) { return __fdividef(a, b); }
+[[maybe_unused]] LBM_INLINE real sqrt(real a) { return __fsqrt_rn(a); }
 {% else %}
-LBM_INLINE real divide(real a, real b) { return a / b; }
-LBM_INLINE real sqrt(real a) { return ::{{ "sqrt" if variant.precision == "float64" else "sqrtf" }}(a); }
+[[maybe_unused]] LBM_INLINE real divide(real a, real b) { return a / b; }
+[[maybe_unused]] LBM_INLINE real sqrt(real a) { return ::{{ "sqrt" if variant.precision == "float64" else "sqrtf" }}(a); }
 {% endif %}

@@ -90,5 +90,5 @@ def _code(variant):
     has_fast_operations = any(word in rule_of(variant).bodies["collide"] for word in ("divide(", "sqrt("))
     ignored = ("#include", "#define LBM_RUNTIME")
     if not has_fast_operations:
-        ignored += ("LBM_INLINE real divide", "LBM_INLINE real sqrt")
+        ignored += ("[[maybe_unused]]",)
     return variant.precision, *(line for line in lines if not line.startswith(ignored))
