@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import dask
 import platformdirs
 import psutil
 from distributed import Client, LocalCluster, Security, SpecCluster, Worker
@@ -25,9 +26,14 @@ SCHEDULER_HOST_VARIABLE = "SCALESWEEP_SCHEDULER_HOST"  # for a driver that is no
 LOOPBACK = "127.0.0.1"
 _SLOTS = 1_000_000  # an async task takes a slot but no thread
 _SPARE_THREADS = 4
-_SCHEDULER_OPTIONS = {
-    "allowed_failures": 1000
-}  # our tasks are safe to repeat, and retries have their own bound
+# Dask watching itself takes 4% of a core, beside timed runs or under a login node's limit on CPU time.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+# Our tasks are safe to repeat, and retries have their own bound.
+_SCHEDULER_OPTIONS = {"allowed_failures": 1000}
 
 
 class DaskCluster:
@@ -35,7 +41,7 @@ class DaskCluster:
 
     def __init__(self, site: Site) -> None:
         self._security = Security.temporary()
-        with ExitStack() as stack:
+        with dask.config.set(_QUIET), ExitStack() as stack:
             self.cluster: Any = self._with_jobs(site, stack) if has_job_workers(site) else self._local()
             stack.callback(self.cluster.close)
             self.client = Client(self.cluster, set_as_default=True)

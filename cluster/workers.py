@@ -70,7 +70,9 @@ class WorkerPool:
         self._accepting = asyncio.Event()
         self._accepting.set()
         cluster.scheduler.add_plugin(self._demand)
+        self._given_up: set[str] = set()  # the names of earlier jobs
         self._tending = asyncio.create_task(self._tend())
+        self._dismissing = asyncio.create_task(self._dismiss_strays())
 
     @property
     def seconds_ended(self) -> float:
@@ -94,6 +96,7 @@ class WorkerPool:
 
     def close(self, keep_running: bool) -> None:
         self._tending.cancel()
+        self._dismissing.cancel()
         if self._job is not None:
             self._job.keep = keep_running and self._running_since is not None
 
@@ -112,6 +115,13 @@ class WorkerPool:
                 self.on_failure(error)
                 await asyncio.sleep(_IDLE_SECONDS)  # for the tasks to be withdrawn
 
+    async def _dismiss_strays(self) -> None:
+        """A worker may connect after its job has ended. It would take tasks that it cannot launch."""
+        while True:
+            await asyncio.sleep(5 * _TICK)
+            if strays := self._given_up.intersection(self._demand.addresses):
+                await self._cluster.scheduler.retire_workers(names=list(strays), close_workers=True)
+
     async def _live_one_job(self) -> None:
         self._cluster.scale(jobs=1)
         await self._cluster
@@ -126,6 +136,7 @@ class WorkerPool:
         finally:
             self._seconds_before, self._running_since = self.seconds_used, None
             self.waiting_for, self._job = "", None
+            self._given_up.add(job.name)
             self._accepting.set()
             if not self._tending.cancelling():
                 self._cluster.scale(jobs=0)

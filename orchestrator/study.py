@@ -78,7 +78,7 @@ class Study:
     def dataset(self) -> "xr.Dataset":
         """What has finished so far."""
         records = dict(self._conductor.books.records)
-        for id, flight in dict(self._conductor.flights).items():
+        for id, flight in dict(self._conductor.pilot.flights).items():
             if self._whereabouts(flight)[0] == "running" and records[id].status == "pending":
                 records[id] = replace(records[id], status="running")
         return dataset_of(self._items.plan, records)
@@ -95,7 +95,7 @@ class Study:
         """The runs by state, the reasons for waits and failures, and the cost so far."""
         conductor = self._conductor
         books, done = conductor.books, conductor.done.is_set()
-        live = {id: self._whereabouts(flight) for id, flight in dict(conductor.flights).items()}
+        live = {id: self._whereabouts(flight) for id, flight in dict(conductor.pilot.flights).items()}
         progress = tally(
             books.items, books.folder, books.records, live, conductor.dropped, conductor.meter.spent
         )
@@ -219,7 +219,7 @@ class Study:
             found = self._survey(items, folder, redo, on_change, (), campaign, checked)
             conductor = Conductor(self._engine, items, folder, lock, self._budget, self._canary)
             conductor.on_open, conductor.on_close = self._futures.open, self._futures.close
-            conductor.build_futures = self._futures.of_builds
+            conductor.pilot.build_futures = self._futures.of_builds
             self._conductor = conductor
             stack.pop_all()
         self._engine.call(self._hand_over, conductor, items, found)

@@ -1,6 +1,8 @@
 """The `scalesweep` command. Handlers import what they need, so that `--help` is quick."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -10,10 +12,13 @@ from scalesweep.cli import analysis_commands, campaign_commands, folder_commands
 from scalesweep.model.errors import ScalesweepError
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+_OBJECTS_PER_COLLECTION = 50_000  # imports, plans and records are many objects that all stay
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # or Python spends most of a second collecting on its way out
     try:
         status: int = arguments.handler(arguments)
         sys.stdout.flush()

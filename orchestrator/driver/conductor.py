@@ -7,14 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from distributed import Future
-
 from scalesweep.adaptive import Steering
 from scalesweep.driver.books import Books
 from scalesweep.driver.ending import end_flights
 from scalesweep.driver.engine import Engine
 from scalesweep.driver.flight import Flight
 from scalesweep.driver.meter import Meter
+from scalesweep.driver.pilot import Pilot
 from scalesweep.gate.admission import Lane
 from scalesweep.gate.canary import Canary
 from scalesweep.model.errors import ScalesweepError
@@ -31,7 +30,6 @@ from scalesweep.tasks.order import Seat
 if TYPE_CHECKING:
     import xarray as xr
 
-DETAILED_RUNS = 100  # a larger local study gets one task for each run, and futures only on request
 _HOUSEKEEPING_SECONDS = 0.5
 _MOST_REFUSED_ALLOCATIONS = 5
 
@@ -50,20 +48,17 @@ class Conductor:
         self.meter = Meter(engine, self.books, budget)
         on_slurm = items.plan.site.scheduler == "slurm"
         self.lane = Lane(self.meter.budget, Canary(canary and on_slurm), self._start, self._refuse)
-        self.flights: dict[str, Flight] = {}
+        self.pilot = Pilot(engine, self.books, self.lane)
         self.dropped: dict[str, str] = {}
         self.on_open: Callable[[list[Item]], None] = lambda items: None
         self.on_close: Callable[[Item, Record], None] = lambda item, record: None
-        self.build_futures: Callable[[Item], list[Future]] = lambda item: []
         self.done = threading.Event()
         self.dataset: xr.Dataset | None = None
         self.error: BaseException | None = None
         self._engine, self._lock = engine, lock
         self._steering: Steering | None = None
         self._wanted: set[str] = set()  # runs that an adaptive study may still choose
-        self._under_way: set[str] = set()
         self._stale_builds: set[str] = set()
-        self._cancelled: dict[str, str] = {}
         self._refused_allocations = 0
         self._tasks: set[asyncio.Task] = set()
         self._closing = False
@@ -78,14 +73,14 @@ class Conductor:
             self._spawn(self._keep_house())
         self.books.adopt(items, found.records)
         self.meter.recount()
-        self._under_way |= found.under_way
+        self.pilot.under_way |= found.under_way
         self._stale_builds |= found.stale_builds
         self.lane.halted = self.lane.canary.verdict = self.books.folder.state.halted = ""
         for id, record in found.records.items():
             if record.status == "ok":
                 self.lane.canary.learn(items.all[id], record)
         for item in found.todo:
-            self._cancelled.pop(item.id, None)
+            self.pilot.cancelled.pop(item.id, None)
             self.books.reopen(item)
         if items.plan.adaptivity is None:
             self._enqueue(found.todo)
@@ -104,17 +99,21 @@ class Conductor:
     async def cancel(self, ids: Collection[str], reason: str = CANCELLED) -> None:
         """End these, and return when their jobs have been told to end."""
         ids = [id for id in ids if not self.books.is_finished(id) and id not in self.dropped]
-        self._cancelled |= dict.fromkeys(ids, reason)
+        self.pilot.cancelled |= dict.fromkeys(ids, reason)
         for item in (self.books.items.all[id] for id in ids):
-            if item.id not in self._under_way and (self.lane.withdraw(item.id) or item.id in self._wanted):
+            if item.id not in self.pilot.under_way and (
+                self.lane.withdraw(item.id) or item.id in self._wanted
+            ):
                 self._close(item, replace(self.books.current(item), status="cancelled", reason=reason))
         needed = self.books.items.builds_for(self._open_runs())
         idle_builds = [
             id for id in self.books.items.builds if id in self.lane and id not in {b.id for b in needed}
         ]
-        self._cancelled |= dict.fromkeys(idle_builds, reason)
+        self.pilot.cancelled |= dict.fromkeys(idle_builds, reason)
         try:
-            await end_flights([self.flights[id] for id in [*ids, *idle_builds] if id in self.flights], reason)
+            await end_flights(
+                [self.pilot.flights[id] for id in [*ids, *idle_builds] if id in self.pilot.flights], reason
+            )
         finally:
             self._steer()
             self._carry_on()
@@ -123,7 +122,7 @@ class Conductor:
         """Start nothing more. What is in the queue is still awaited, and parsed in the driver."""
         if not self.lane.is_empty:
             self.lane.halted = reason
-        for flight in self.flights.values():
+        for flight in self.pilot.flights.values():
             flight.withdraw()
 
     async def leave(self) -> list[Flight]:
@@ -132,7 +131,7 @@ class Conductor:
             await asyncio.gather(*self._tasks, return_exceptions=True)
             return []
         self._closing = True
-        flights = list(self.flights.values())
+        flights = list(self.pilot.flights.values())
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -154,7 +153,7 @@ class Conductor:
     def _open_runs(self) -> Iterable[Item]:
         runs = self.books.items.runs
         ids = [*self.lane.runs, *self.lane.active, *self.lane.already_started, *self._wanted]
-        return (runs[id] for id in ids if id in runs and id not in self._cancelled)
+        return (runs[id] for id in ids if id in runs and id not in self.pilot.cancelled)
 
     def _enqueue(self, runs: list[Item]) -> None:
         runs = [run for run in runs if run.id not in self.lane]
@@ -162,10 +161,10 @@ class Conductor:
         builds = [build for build in self.books.items.builds_for(runs) if self._must_build(build)]
         for build in builds:
             self._stale_builds.discard(build.id)
-            self._cancelled.pop(build.id, None)
+            self.pilot.cancelled.pop(build.id, None)
             self.books.reopen(build)
         for item in [*builds, *runs]:
-            if item.id in self._under_way:
+            if item.id in self.pilot.under_way:
                 self.lane.already_started[item.id] = item
             else:
                 self.lane.add(item)
@@ -232,7 +231,7 @@ class Conductor:
         held_before = self.books.current(item).seconds_held
         record = None
         try:
-            record = await self._attempt(item, seat)
+            record = await self.pilot.attempt(item, seat)
         except StorageError as error:
             self.lane.halted = str(error)
         except OSError as error:
@@ -240,8 +239,7 @@ class Conductor:
         except ScalesweepError as error:
             record = replace(self.books.current(item), status="failed", reason=str(error))
         finally:
-            self.flights.pop(item.id, None)
-            self._under_way.discard(item.id)
+            self.pilot.land(item)
             self._engine.gate.release(self.lane, item, record.seconds_held - held_before if record else 0.0)
         if record is None:
             self._refuse(item, self.lane.halted or "a build that it needs was not done")
@@ -252,68 +250,14 @@ class Conductor:
             self._steer()
         self._carry_on()
 
-    async def _attempt(self, item: Item, seat: Seat) -> Record | None:
-        """None if it was not launched."""
-        books, engine = self.books, self._engine
-        under_way = item.id in self._under_way
-        if not under_way:
-            for build in (books.items.builds[id] for id in item.work.builds):
-                if (made := books.current(build)).status != "ok":
-                    return self._without_build(item, build, made)
-            if engine.pool:
-                await engine.pool.accepting()
-            fingerprint = await asyncio.to_thread(books.fingerprints.take, item)
-            self._halt_on_change(item, fingerprint, finished=False)
-            if item.id in self._cancelled:
-                return replace(books.current(item), status="cancelled", reason=self._cancelled[item.id])
-            if self.lane.halted:
-                return None
-            books.open_attempt(item, fingerprint)
-        intent = books.current(item)
-        order = books.folder.order(item, intent, books.items.plan.campaign_dir, seat)
-        flight = self.flights[item.id] = Flight(engine, item, order, intent, lambda r: self._store(item, r))
-        if item.id in self._cancelled:
-            await end_flights([flight], self._cancelled[item.id])
-        if under_way:
-            record: Record | None = await flight.follow()
-        else:
-            fused = (
-                order.site.scheduler == "local" and len(books.items.runs) > DETAILED_RUNS and not item.build
-            )
-            record = await flight.fly(
-                books.items.label(item), [] if fused else self.build_futures(item), fused
-            )
-        if record is not None and record.status in UNFINISHED and record.reason and item.route != "process":
-            await engine.queue.next()  # an outage would use up every retry
-        return await self._with_settled_fingerprint(item, record)
-
-    def _without_build(self, item: Item, build: Item, made: Record) -> Record | None:
-        if made.status in UNFINISHED:
-            return None
-        reason = f"{self.books.items.label(build)} ended {made.status}: {made.reason} (see {build.place})"
-        blank = replace(self.books.current(item), job_name="", stderr_tail=made.stderr_tail)
-        return replace(blank, status="failed", reason=reason)
-
-    async def _with_settled_fingerprint(self, item: Item, record: Record | None) -> Record | None:
-        if record is None or record.status != "ok":
-            return record
-        fingerprint = await asyncio.to_thread(self.books.fingerprints.settle, item, record)
-        self._halt_on_change(item, fingerprint, finished=True)
-        return replace(record, fingerprint=fingerprint)
-
-    def _halt_on_change(self, item: Item, fingerprint: dict[str, str], finished: bool) -> None:
-        if changed := self.books.changed_midway(item, fingerprint, finished):
-            self.lane.halted = f"{', '.join(changed)} changed during the study. Run again to see the choices."
-            self.books.folder.state.halted = self.lane.halted
-
     def _try_again(self, item: Item, record: Record) -> None:
         if record.reason:
             spent = len(record.faults) > item.site.retries
         else:  # its allocation had too little time left
             self._refused_allocations += self._engine.pool.replace(record.job_id) if self._engine.pool else 1
             spent = self._refused_allocations > _MOST_REFUSED_ALLOCATIONS
-        if item.id in self._cancelled:
-            self._close(item, replace(record, status="cancelled", reason=self._cancelled[item.id]))
+        if item.id in self.pilot.cancelled:
+            self._close(item, replace(record, status="cancelled", reason=self.pilot.cancelled[item.id]))
         elif spent:
             why = record.reason or "no allocation had enough time left; raise the site's `workers.walltime`"
             self._close(
@@ -329,16 +273,10 @@ class Conductor:
         self._wanted.discard(item.id)
         if record.started:
             self._refused_allocations = 0
-        self._store(item, record)
+        self.pilot.store(item, record)
         self.meter.note_finished(item)
         self.lane.canary.learn(item, record, self.books.items.label(item))
         self.on_close(item, record)
-
-    def _store(self, item: Item, record: Record) -> None:
-        try:
-            self.books.store(item, record)
-        except StorageError as error:  # the journal still has it, and the next driver stores it
-            self.lane.halted = self.books.folder.state.halted = str(error)
 
     async def _keep_house(self) -> None:
         folder = self.books.folder

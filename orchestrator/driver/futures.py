@@ -7,8 +7,8 @@ from functools import partial
 
 from distributed import Future
 
-from scalesweep.driver.conductor import DETAILED_RUNS
 from scalesweep.driver.engine import Engine
+from scalesweep.driver.pilot import DETAILED_RUNS
 from scalesweep.model.record import Record
 from scalesweep.results.items import Item, Items
 

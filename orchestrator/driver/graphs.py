@@ -18,6 +18,7 @@ from distributed import Client, Future
 
 from scalesweep.cluster.dask_cluster import DRIVER_RESOURCE
 from scalesweep.cluster.worker_settings import WORK_RESOURCE
+from scalesweep.driver.shifts import Shifts
 from scalesweep.model.reading import Reading
 from scalesweep.model.record import Record
 from scalesweep.tasks.launch import Launch, launch
@@ -37,6 +38,7 @@ class Graphs:
         self._client = client
         self._token = uuid.uuid4().hex[:6]
         self._numbers = itertools.count()
+        self._shifts = Shifts(self._run_shift)
 
     async def attempt(
         self, label: str, order: Order, intent: Record, reading: Reading, wait: Wait, builds: Sequence[Future]
@@ -52,10 +54,8 @@ class Graphs:
             )
 
     async def fused_attempt(self, label: str, order: Order, intent: Record, reading: Reading) -> Record:
-        """All of a local attempt in one task: with many short runs, tasks cost more than the runs."""
-        key = self._key("run", label)
-        work = partial(_whole_attempt, order, intent, reading)
-        return await _result(self._client.submit(work, key=key, resources={WORK_RESOURCE: 1}))
+        """All of a local attempt in one step: with many short runs, tasks cost more than the runs."""
+        return await self._shifts.make(label, partial(_whole_attempt, order, intent, reading))
 
     async def collect(self, label: str, publish: Callable[[], Any]) -> None:
         async def in_thread() -> None:
@@ -80,8 +80,13 @@ class Graphs:
         )
 
     def close(self) -> None:
+        self._shifts.close()
         for name in [name for name in _coroutines if name.startswith(self._token)]:
             del _coroutines[name]
+
+    async def _run_shift(self, label: str, shift: Callable[[], Awaitable[None]]) -> None:
+        with _reachable(shift) as task:
+            await self._compute(self._task(label, "run", DRIVER_RESOURCE, task))
 
     def _key(self, stage: str, label: str) -> tuple[str, str, str]:
         return stage, label, f"{self._token}-{next(self._numbers)}"

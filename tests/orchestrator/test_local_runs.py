@@ -15,7 +15,7 @@ from distributed import wait
 import scalesweep as ss
 from scalesweep.cluster.processes import usable_cores
 from scalesweep.cluster.programs import wheel_launcher
-from scalesweep.driver.conductor import DETAILED_RUNS
+from scalesweep.driver.pilot import DETAILED_RUNS
 from support.ledger import Ledger, executable, records
 from support.slurm import wait_until
 from support.tools import require
@@ -350,7 +350,7 @@ def test_the_budget_keeps_back_what_could_overrun_it(session, tmp_path):
     assert "a job that may cost 10" in study.progress().halted
 
 
-def test_a_large_study_has_one_task_a_run_and_futures_on_request(session, tmp_path):
+def test_a_large_study_fuses_its_tasks_and_has_futures_on_request(session, tmp_path):
     numbers = list(range(DETAILED_RUNS + 1))
     made = campaign(tmp_path, "echo time={{ n }}", {"exclusive": False}, sweep={"n": numbers})
     study = session.submit(made, tmp_path / "out")

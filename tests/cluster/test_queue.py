@@ -1,0 +1,50 @@
+"""Reading SLURM's answers, and asking it seldom."""
+
+import asyncio
+
+import pytest
+
+from scalesweep.cluster.queue_watch import QueueWatch
+from scalesweep.cluster.scheduler import Job, SchedulerError
+from scalesweep.cluster.slurm import Slurm, clock_seconds, host_names
+
+
+@pytest.mark.parametrize("folded", ["a", "gpu[08-11,7],login1", "r[1-2]n[01-02]", "jwb[0001-0003]"])
+def test_node_lists_unfold_as_slurm_unfolds_them(slurm, folded):
+    assert host_names(folded) == slurm.run("scontrol", "show", "hostnames", folded).split()
+
+
+def test_times_as_slurm_prints_them():
+    texts = ["0:07", "1:02:03", "2-00:00:01", "UNLIMITED", "INVALID"]
+    assert list(map(clock_seconds, texts)) == [7, 3723, 172801, float("inf"), 0]
+
+
+def test_a_long_array_is_seen_whole_and_cancelled_by_name_alone(slurm):
+    indices = ",".join(str(n * n) for n in range(30))
+    script = "#!/bin/sh\n#SBATCH --hold --output=/dev/null --job-name={}\ntrue\n"
+    other = Slurm().submit(script.format("squares-too"))
+    Slurm().submit(script.format(f"squares --array={indices}"))
+    try:
+        assert sum(job.name == "squares" and job.queued for job in Slurm().poll()) == 30
+        Slurm().cancel(["squares"])
+        assert [job.id for job in Slurm().poll() if job.ending is None] == [other]
+    finally:
+        slurm.cancel_all()
+
+
+def test_one_query_serves_all_waiters_and_a_failed_one_is_no_answer():
+    class Flaky:
+        calls = 0
+
+        def poll(self):
+            self.calls += 1
+            if self.calls < 3:
+                raise SchedulerError("down", transient=True)
+            return [Job("1", "run", "RUNNING")]
+
+    async def wait_together(scheduler):
+        watch = QueueWatch(scheduler, longest_pause=0.01)
+        return await asyncio.gather(*(watch.next() for _ in range(1000)))
+
+    answers = asyncio.run(wait_together(scheduler := Flaky()))
+    assert scheduler.calls == 3 and all(answer.named("run") for answer in answers)
