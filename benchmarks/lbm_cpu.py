@@ -5,7 +5,8 @@
 
 Contenders take turns on one core and are timed by the thread's CPU time. A ratio is the median of the
 ratios within each round. The limits are loops of this script's own, so that a slow kernel of ours
-cannot lower them; they need an x86 CPU with AVX2. Exits 1 if a target is missed.
+cannot lower them; they need an x86 CPU with AVX2. The halo is timed by the wall clock, so it
+needs two idle cores. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -113,7 +114,7 @@ def ratios(rates: Rates, pattern: str) -> tuple[float, float]:
     return float(np.median(rates[pattern] / rates[DEFAULT])), float(np.median(rates[pattern] / rates[limit]))
 
 
-def halo_share(edge: int, blocks: str, rounds: int) -> float:
+def halo_share(edge: int, blocks: str, rounds: int, *flags: str) -> float:
     """The share of a step on two ranks that is not spent in sweeps: packing, MPI, waiting and unpacking."""
     command = [Path(sys.executable).with_name("mpiexec"), "-n", "2", "-bind-to", "core", sys.executable]
     command += [
@@ -125,7 +126,7 @@ def halo_share(edge: int, blocks: str, rounds: int) -> float:
         "--warmup",
         "6",
     ]
-    command += ["--domain", *[str(edge)] * 3, "--blocks", *blocks.split("x")]
+    command += ["--domain", *[str(edge)] * 3, "--blocks", *blocks.split("x"), *flags]
     outputs = [
         subprocess.run(command, check=True, capture_output=True, text=True).stdout for _ in range(rounds)
     ]
@@ -157,7 +158,11 @@ def report_halo(edge: int, rounds: int) -> bool:
         "\nHalo exchange on two ranks:",
         ", ".join(f"{blocks} {share:.1%}" for blocks, share in shares.items()),
     )
-    print(f"target, the best under {HALO_TARGET:.0%} of a step: {'met' if met else 'MISSED'}", flush=True)
+    print(f"1x1x2 with overlap: {halo_share(edge, '1x1x2', rounds, '--overlap'):.1%}")
+    print(
+        f"target, the best without overlap under {HALO_TARGET:.0%} of a step: {'met' if met else 'MISSED'}",
+        flush=True,
+    )
     return met
 
 
