@@ -10,6 +10,7 @@ log      the peak memory of a run that prints 2 GB
 """
 
 import argparse
+import re
 import shutil
 import sys
 import tempfile
@@ -91,7 +92,8 @@ def count_file_operations(table: Table, folder: Path, shrink: int) -> None:
     counts = []
     for runs in (1000 // shrink, 10_000 // shrink):
         measure([*strace, *trivial_runs(folder / str(runs), runs)])
-        counts.append(int(summary.read_text().split()[-2]))  # it ends in "N total"
+        totals = re.findall(r"(\d+) total", summary.read_text())  # one for each processor mode
+        counts.append(sum(map(int, totals)))
         table.row(f"{runs:,} runs: file operations", counts[-1])
     table.row("growth of file operations", counts[1] / counts[0], "x", MOST_GROWTH)
 

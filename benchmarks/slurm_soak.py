@@ -26,7 +26,8 @@ import psutil
 from measuring import SCALESWEEP, Table, compile_bytecode, read_records, use_test_support, write_campaign
 
 RUNS_PER_STUDY = 60
-RUNS_AT_ONCE = 3
+# A worker whose driver died holds its nodes for `death_timeout`, which is a minute by default.
+SITE = {"max_jobs": 3, "retries": 10, "workers": {"queue": "service", "death_timeout": 10}}
 PATIENCE_SECONDS = 180.0  # with no run starting or ending, the study hangs
 MARK = "SOAK_STUDY"  # inherited by the study's processes and by no others
 PROGRAM = """\
@@ -185,7 +186,7 @@ def main() -> int:
         slurm = stack.enter_context(temporary_slurm(accounting=False))
         for index, placement in enumerate(arguments.placements):
             (folder := root.absolute() / placement).mkdir(parents=True)
-            site = slurm.site_file(folder, placement=placement, max_jobs=RUNS_AT_ONCE, retries=10)
+            site = slurm.site_file(folder, placement=placement, **SITE)
             kills = len(range(index, arguments.kills, len(arguments.placements)))
             start = time.monotonic()
             report(table, placement, soak(folder, site, kills, random.Random(f"{arguments.seed}{placement}")))
