@@ -17,12 +17,12 @@ from scalesweep.analysis.wording import (
     factor,
     number,
     percent,
-    plural,
     quantity,
     readable,
     some,
 )
 from scalesweep.model.record import GOOD, UNFINISHED
+from scalesweep.model.values import plural
 
 MOST_CURVES = 4  # that get sentences of their own
 _TRUSTED_ERROR = 0.1

@@ -16,9 +16,7 @@ from scalesweep.analysis.wording import (
     counted,
     factor,
     number,
-    one_line,
     percent,
-    plural,
     quantity,
     readable,
     shortened,
@@ -26,6 +24,7 @@ from scalesweep.analysis.wording import (
     span,
     varying,
 )
+from scalesweep.model.values import one_line, plural
 
 MAX_ROWS = 2000
 _MAX_REASONS = 10
@@ -95,7 +94,8 @@ def _spans(lows: pd.Series, highs: pd.Series, style: Callable[[float], str]) -> 
 
 def _add_medians(table: Table, cases: Cases, stats: pd.DataFrame) -> None:
     table.add("runs", [str(repeats) for repeats in stats["repeats"]])
-    table.add(f"median {cases.metric.title}", [number(value) for value in stats["median"]])
+    heading = cases.metric.title if cases.metric.name == "median" else f"median {cases.metric.title}"
+    table.add(heading, [number(value) for value in stats["median"]])
     if (stats["repeats"] == 1).all():
         table.notes.append("One value for each case, so there are no intervals.")
         return

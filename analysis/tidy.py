@@ -12,7 +12,7 @@ import xarray as xr
 
 from scalesweep.analysis.layout import RUN_FACTS, axes_of, keys_of
 
-MAX_DENSE_CELLS = 5_000_000
+_FLAT_ABOVE_CELLS = 5_000_000
 
 
 def rows_where(ds: xr.Dataset, mask: xr.Variable, names: Iterable[str]) -> pd.DataFrame:
@@ -152,6 +152,6 @@ def labelled(labels: pd.DataFrame, columns: pd.DataFrame, ds: xr.Dataset) -> xr.
     """Results about `ds`, along its dimensions unless that would be too large an array."""
     labels = labels.drop(columns=[name for name in labels if ds[name].ndim == 0])
     variables = {f"{name}_" if name in labels else str(name): columns[name] for name in columns}
-    build = dense_dataset if dense_cells(labels) <= MAX_DENSE_CELLS else flat_dataset
+    build = dense_dataset if dense_cells(labels) <= _FLAT_ABOVE_CELLS else flat_dataset
     marks = {key: ds.attrs[key] for key in ("modelled", "oversubscribed") if ds.attrs.get(key)}
     return build(labels, variables).assign_attrs(marks)

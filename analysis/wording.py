@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from scalesweep.model.values import one_line, plural
+
 MISSING = "-"
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass
@@ -51,11 +52,6 @@ class Table:
             padded.append([cell.rjust(width) if numeric else cell.ljust(width) for cell in column])
         lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
         return "\n".join(lines + ([""] if self.notes else []) + [one_line(note) for note in self.notes])
-
-
-def one_line(text: str) -> str:
-    """Line breaks and terminal codes in a user's text, made visible and harmless."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -129,10 +125,6 @@ def readable(labels: pd.DataFrame) -> pd.DataFrame:
         if not labels.drop(columns="file", errors="ignore").duplicated().any():
             labels = labels.drop(columns="file", errors="ignore")
     return varying(labels)
-
-
-def plural(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def count_noun(count: str) -> str:

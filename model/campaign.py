@@ -75,10 +75,22 @@ class Scaling(Settings):
 
     @field_validator("domain", mode="before")
     @classmethod
-    def _domain_as_text(cls, domain: Any) -> Any:
+    def _domain_as_list(cls, domain: Any) -> Any:
         if isinstance(domain, str) and re.fullmatch(r"\d{1,18}(\s*[xX×]\s*\d{1,18})*", domain):
             return [int(cells) for cells in re.findall(r"\d+", domain)]
-        return domain
+        if isinstance(domain, str):
+            raise InputError(
+                f"{brief(domain)} is not a list of sizes",
+                fix='Give each dimension a number or an expression, as in ["{{ n }}", "{{ n }}", 64].',
+            )
+        return [domain] if type(domain) in (int, float) else domain
+
+    @field_validator(*SHAPE_KEYS, mode="before")
+    @classmethod
+    def _counts_as_list(cls, counts: Any) -> Any:
+        if isinstance(counts, str) and re.fullmatch(r"\d{1,18}([, ]+\d{1,18})+", counts):
+            return [int(count) for count in re.findall(r"\d+", counts)]
+        return counts
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -169,6 +181,16 @@ class Run(Settings):
     discard: Texts = []
     untracked: Texts = []
     own_mpi: bool = False
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _one_command(cls, command: Any) -> Any:
+        if isinstance(command, list):
+            raise InputError(
+                "is a list, but one command is timed",
+                fix='Write it as one text, such as "prog -n 3", and put any others in `before` and `after`.',
+            )
+        return command
 
 
 class Metric(Settings):

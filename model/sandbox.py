@@ -26,6 +26,12 @@ ITEM_COST = 16
 MAX_RANGE = 100_000
 MAX_INTEGER_BITS = 128
 
+
+class SiteVariables(dict[str, Any]):
+    """A site's [vars], so that a missing one can be blamed on the site."""
+
+
+_NO_VARS_FIX = "Add it there, or choose a site that has it with --site."
 _FILTERS = (
     "abs", "capitalize", "count", "d", "default", "dictsort", "first", "float", "format", "int", "items",
     "last", "length", "list", "lower", "map", "max", "min", "reject", "rejectattr", "replace", "reverse",
@@ -37,6 +43,7 @@ _METHODS: dict[type, set[str]] = {
     list: {"count", "index"},
     dict: {"get", "items", "keys", "values"},
 }  # fmt: skip
+_METHODS[SiteVariables] = _METHODS[dict]
 # Their work grows with the product of their operands' sizes.
 _QUADRATIC = {"join", "map", "reject", "rejectattr", "replace", "select", "selectattr"}
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
@@ -240,6 +247,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if isinstance(obj, jinja2.Undefined | jinja2.runtime.LoopContext):
             return super().getattr(obj, attribute)
         fix = did_you_mean(attribute, obj) if isinstance(obj, dict) else ""
+        if isinstance(obj, SiteVariables):
+            return self.undefined(f"the site has no `{attribute}` under [vars]. {fix or _NO_VARS_FIX}")
         return self.undefined(f"there is no `{attribute}` in this {type(obj).__name__}. {fix}".strip())
 
     def getitem(self, obj: Any, argument: Any) -> Any:

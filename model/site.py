@@ -3,6 +3,7 @@
 # ruff: noqa: RUF012  (pydantic copies mutable defaults)
 
 import re
+import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
@@ -41,9 +42,26 @@ def _check_lines(value: Any) -> None:
             _check_lines(item)
 
 
+def _words(value: Any) -> Any:
+    try:
+        return shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        raise InputError("has a quote that is never closed", fix="Write it as a list of words.") from None
+
+
+def _names(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _comma_list(value: Any) -> Any:
+    is_list = isinstance(value, list) and value and all(isinstance(name, str) for name in value)
+    return ",".join(value) if is_list else value
+
+
 # Accounts and reservations are often numbers, which TOML users leave unquoted.
 _NumberAsText = BeforeValidator(lambda value: str(value) if type(value) is int else value)
 Line = Annotated[str, AfterValidator(_one_line), _NumberAsText]
+Words = Annotated[list[str], BeforeValidator(_words)]
 Seconds = Annotated[float, BeforeValidator(_wait_in_seconds)]
 
 
@@ -51,7 +69,7 @@ class JobSettings(Settings):
     """The keys that a tier can override."""
 
     account: Line | None = None
-    partition: Line | None = None
+    partition: Annotated[Line, BeforeValidator(_comma_list)] | None = None
     qos: Line | None = None
     constraint: Line | None = None
     reservation: Line | None = None
@@ -65,11 +83,26 @@ class JobSettings(Settings):
     whole_nodes: bool = False  # the centre bills whole nodes, however small the job
     setup: Texts = []
     launcher: Line | None = None
-    launcher_args: list[str] = []
+    launcher_args: Words = []
     mpi: Line | None = None
     libmpi: Line | None = None
-    wrapper: list[str] = []
+    wrapper: Words = []
     placement: Annotated[Literal["batch", "packed"], AnyCase] = "batch"
+
+    @classmethod
+    def _unknown_key_fix(cls, key: str) -> str:
+        return "Did you mean 'partition'?" if key.lower() == "queue" else super()._unknown_key_fix(key)
+
+    @field_validator("launcher")
+    @classmethod
+    def _program_alone(cls, launcher: str | None) -> str | None:
+        if launcher and (option := re.search(r"\s--?[A-Za-z][^/\s]*(\s|=|$)", launcher)):
+            name, options = launcher[: option.start()].strip(), launcher[option.start() :].strip()
+            raise InputError(
+                "is the program alone, with no options",
+                fix=f'Write `launcher = "{name}"` and `launcher_args = "{options}"`. The counts are added.',
+            )
+        return launcher
 
     @field_validator("directives")
     @classmethod
@@ -100,7 +133,7 @@ class Site(JobSettings):
     format: Format = 1
     name: Line = "local"  # by default, the file's stem
     scheduler: Annotated[Literal["local", "slurm"], AnyCase] = "local"
-    hosts: list[Line] = []  # for mpirun with no scheduler
+    hosts: Annotated[list[Line], BeforeValidator(_names)] = []  # for mpirun with no scheduler
     oversubscribe: bool = False
     allocation_nodes: Positive = 1
     max_jobs: Positive = 50

@@ -19,6 +19,7 @@ MAX_TAG_CHARACTERS = 50_000
 
 _PLAIN = frozenset([str, int, float, bool, list])
 _FAULTS = (jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
+_OPERATOR_FIXES = {"'&'": "Write `and`.", "'!'": "Write `not`.", "'^'": "Write `**` for a power."}
 _show: ContextVar[Show] = ContextVar("show")
 
 
@@ -56,7 +57,8 @@ def _compiling(source: str, key: str) -> Iterator[None]:
         yield
     except jinja2.TemplateSyntaxError as error:
         where = f"line {error.lineno}" if "\n" in source.strip() else brief(source)
-        raise InputError(f"{where} is not a valid template: {error.message}", key=key) from None
+        fix = _OPERATOR_FIXES.get((error.message or "").removeprefix("unexpected char ")[:3], "")
+        raise InputError(f"{where} is not a valid template: {error.message}", key=key, fix=fix) from None
     except (RecursionError, SyntaxError, MemoryError):
         raise LimitError("is nested too deeply", key=key, fix="Split it into derived values.") from None
     except InputError as error:

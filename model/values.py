@@ -81,3 +81,12 @@ def brief(value: Any) -> str:
         return "a huge number"
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def plural(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def one_line(text: str) -> str:
+    """Line breaks and terminal codes in a user's text, made visible and harmless."""
+    return text if text.isprintable() else "".join(it if it.isprintable() else repr(it)[1:-1] for it in text)

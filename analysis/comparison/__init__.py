@@ -1,5 +1,5 @@
 """Did a change make it slower? Two sets of results, case by case."""
 
-from scalesweep.analysis.comparison.judging import Comparison, compare
+from scalesweep.analysis.comparison.judging import compare
 
-__all__ = ["Comparison", "compare"]
+__all__ = ["compare"]

@@ -9,7 +9,8 @@ from scalesweep.analysis.comparison.judging import BAD, UNJUDGED, Comparison
 from scalesweep.analysis.comparison.significance import RANK, WELCH
 from scalesweep.analysis.layout import FORMAT_VERSION
 from scalesweep.analysis.tidy import label_tuples
-from scalesweep.analysis.wording import MISSING, Table, number, one_line, plural, shortened, span
+from scalesweep.analysis.wording import MISSING, Table, number, shortened, span
+from scalesweep.model.values import one_line, plural
 
 _MOST_UNCHANGED = 40  # rows
 _MEANINGS = {

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import get_args
@@ -25,6 +25,7 @@ from scalesweep.model.record import Status
 
 _BOOKKEEPING = re.compile(r"date|date_?time|time_?stamp|(slurm_)?job_?id|start(ed)?|end(ed)?")
 _REMARKS = re.compile(r"comments?|notes?|remarks?")
+_PROBLEM_SIZE = re.compile(r"(problem_|grid_|domain_)?size|grid|domain|cells")
 _STATUSES = (
     {status: status for status in get_args(Status)}
     | dict.fromkeys(["", "0", "pass", "passed", "success", "completed", "done", "true", "yes"], "ok")
@@ -46,9 +47,8 @@ def read_csv(paths: Sequence[Path], options: CsvOptions | None = None) -> xr.Dat
         _number_repeats(values, roles)
         metric = _choose_metrics(values, roles)
         _set_statuses(values, roles, metric)
-        told = " ".join(
-            [_described(paths, roles, metric), *(note for sheet in sheets for note in sheet.notes)]
-        )
+        notes = [*_doubts(values, roles, metric), *(note for sheet in sheets for note in sheet.notes)]
+        told = " ".join([_described(paths, roles, metric), *notes])
         attrs = {"name": paths[0].stem, "kind": options.kind, "metric": metric}
         attrs |= _carried(values, roles) | {"provenance": json.dumps({"imported": told})}
         return assemble(values.rows, roles, attrs, flat=options.flat)
@@ -221,6 +221,25 @@ def _carried(values: Values, roles: Roles) -> dict[str, str]:
         attrs["caveat"] = values.rows.pop("caveat").iloc[0]
         roles.axes = [name for name in roles.axes if name != "caveat"]
     return attrs
+
+
+def _doubts(values: Values, roles: Roles, metric: str) -> Iterator[str]:
+    """Where the defaults have probably misread the table."""
+    rows, labels = values.rows, roles.axes + roles.keys
+    for name, meaning in roles.meanings.items():
+        is_unexplained = not meaning["better"] and name not in (metric, *values.options.metrics)
+        if is_unexplained and _is_crossed(rows, name, labels):
+            yield f"Rows that differ in {name} count as repeats; if it is a parameter, pass --axis {name}."
+    if values.options.kind == "strong":
+        for name in filter(_PROBLEM_SIZE.fullmatch, [*roles.coordinates, *roles.meanings]):
+            if roles.count and rows[name].nunique() > 1 and depends_only_on(rows, name, [roles.count]):
+                yield f"The {name} changes with the {roles.count}; if this is weak scaling, pass --weak."
+
+
+def _is_crossed(rows: pd.DataFrame, name: str, labels: list[str]) -> bool:
+    """Whether several cases each have the same several values of this column."""
+    cases, pairs = (group_codes(rows, names).max() + 1 for names in (labels, [*labels, name]))
+    return bool(1 < cases < pairs == cases * rows[name].nunique())
 
 
 def _described(paths: Sequence[Path], roles: Roles, metric: str) -> str:

@@ -20,8 +20,9 @@ from scalesweep.analysis.exchange.sheets import as_text
 from scalesweep.analysis.intervals import median_interval, ratio_interval
 from scalesweep.analysis.layout import SECONDS, axes_of, caveats_of
 from scalesweep.analysis.tidy import all_rows, depends_only_on, group_codes, label_tuples
-from scalesweep.analysis.wording import file_name, label, one_line
+from scalesweep.analysis.wording import file_name, label
 from scalesweep.model.errors import InputError, ParseError
+from scalesweep.model.values import one_line
 from scalesweep.tasks.parsers.rocfft_token import read_token
 
 MEDIANS = ["median_sample", "median_low", "median_high"]

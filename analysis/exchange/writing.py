@@ -13,7 +13,8 @@ from scalesweep.analysis.exchange.sheets import as_text
 from scalesweep.analysis.layout import caveats_of
 from scalesweep.analysis.summary import case_table, scaling_table
 from scalesweep.analysis.tidy import all_rows
-from scalesweep.analysis.wording import Table, one_line
+from scalesweep.analysis.wording import Table
+from scalesweep.model.values import one_line
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

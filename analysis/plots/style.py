@@ -14,7 +14,8 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, MaxNLocat
 from matplotlib.transforms import ScaledTranslation
 
 from scalesweep.analysis.layout import caveats_of
-from scalesweep.analysis.wording import one_line, shortened
+from scalesweep.analysis.wording import shortened
+from scalesweep.model.values import one_line
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; the markers do that in print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _TEXT_FORMATS = ("csv", "markdown", "latex")
 _PERFLIB_FORMATS = ("rocfft-dat", "mdat", "ptsdat", "sdat")
 _FIGURE_FORMATS = ("pdf", "svg", "png")
+_FILE_NAMES = {"csv": "results.csv", "markdown": "results.md", "latex": "results.tex", "netcdf": "results.nc"}
 _FORMAT_ALIASES = {"md": "markdown", "tex": "latex", "nc": "netcdf", "dat": "rocfft-dat"}
 _COMPARE_STATUS = {"pass": 0, "regression": 1, "inconclusive": 2}
 
@@ -68,10 +69,12 @@ def _add_import(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="+")
     parser.add_argument("--out", type=Path, metavar="DIR", required=True)
     parser.add_argument(
-        "--kind", type=str.lower, choices=["strong", "weak"], default="strong", help="of scaling"
-    )
-    parser.add_argument(
-        "--weak", dest="kind", action="store_const", const="weak", help="short for --kind weak"
+        "--weak",
+        dest="kind",
+        action="store_const",
+        const="weak",
+        default="strong",
+        help="weak scaling, not strong",
     )
     parser.add_argument("--count", metavar="COLUMN", help="what is scaled")
     parser.add_argument("--along", metavar="NAME", help="the dimension that tells several PATHs apart")
@@ -262,6 +265,8 @@ def _export(args: argparse.Namespace) -> int:
 
     [ds] = _open([args.results], args.select)
     default = _folder(args.results) / "export"
+    if args.out and args.out.is_dir() and args.format in _FILE_NAMES:
+        args.out /= _FILE_NAMES[args.format]
     if args.out and args.out.resolve() == (_folder(args.results) / "results.nc").resolve():
         raise InputError("is the file being exported", file=args.out, fix="Choose another --out.")
     if args.format in _TEXT_FORMATS:
@@ -269,7 +274,7 @@ def _export(args: argparse.Namespace) -> int:
     elif args.format in _PERFLIB_FORMATS:
         written = _export_perflib(ds, args, args.out or default)
     elif args.format == "netcdf":
-        written = [args.out or default / "results.nc"]
+        written = [args.out or default / _FILE_NAMES["netcdf"]]
         write_dataset(ds, written[0])
     elif not (
         written := save_figures(ds, args.out or default, args.format, args.metric, baseline=args.baseline)

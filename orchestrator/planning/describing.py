@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from scalesweep.model.durations import slurm_time
 from scalesweep.model.values import as_text as value_text
+from scalesweep.model.values import one_line, plural
 from scalesweep.model.work import PlannedBuild, PlannedRun, SkippedCase
 from scalesweep.planning.planned import Plan
 
@@ -22,11 +23,11 @@ OTHERS_SHOWN = 12
 def totals(plan: Plan) -> str:
     cases = len(plan.runs) // plan.repeats
     parts = [
-        f"{'up to ' if plan.adaptivity else ''}{_counted(len(plan.runs), 'run')} "
-        f"({_counted(cases, 'case')} × {_counted(plan.repeats, 'repeat')})"
+        f"{'up to ' if plan.adaptivity else ''}{plural(len(plan.runs), 'run')} "
+        f"({plural(cases, 'case')} × {plural(plan.repeats, 'repeat')})"
     ]
-    parts += [_counted(len(plan.builds), "build")] if plan.builds else []
-    parts += [f"{_counted(len(plan.skipped), 'case')} skipped"] if plan.skipped else []
+    parts += [plural(len(plan.builds), "build")] if plan.builds else []
+    parts += [f"{plural(len(plan.skipped), 'case')} skipped"] if plan.skipped else []
     return ", ".join([*parts, f"at most {_hours(plan.worst_case_hours)} {plan.unit}"])
 
 
@@ -39,7 +40,7 @@ def as_text(plan: Plan, out: Out = None) -> str:
         [f"Note: {note}" for note in _notes(plan)],
         [f"Total: {totals(plan)}.", *_caveats(plan)],
     ]
-    return "\n\n".join("\n".join(map(_printable, lines)) for lines in sections if lines)
+    return "\n\n".join("\n".join(map(one_line, lines)) for lines in sections if lines)
 
 
 def as_html(plan: Plan) -> str:
@@ -67,7 +68,7 @@ def _axes(plan: Plan) -> Iterator[str]:
         yield "Axes: " + ", ".join(f"{axis.name} ({len(axis.labels):,})" for axis in plan.axes)
     if plan.skipped:
         runnable, skipped = len(_first_repeats(plan)), len(plan.skipped)
-        yield f"{_counted(runnable + skipped, 'case')}: {runnable:,} to run, {skipped:,} skipped"
+        yield f"{plural(runnable + skipped, 'case')}: {runnable:,} to run, {skipped:,} skipped"
 
 
 def _first_repeats(plan: Plan) -> Sequence[PlannedRun]:
@@ -102,9 +103,9 @@ def _label(plan: Plan, params: dict[str, Any]) -> str:
 
 def _size(item: PlannedRun | PlannedBuild) -> str:
     shape = item.work.shape
-    parts = [_counted(shape.nodes, "node"), _counted(shape.ranks, "rank")]
+    parts = [plural(shape.nodes, "node"), plural(shape.ranks, "rank")]
     parts += [f"{shape.threads} threads each"] if shape.threads > 1 else []
-    parts += [_counted(shape.gpus, "GPU")] if shape.gpus else []
+    parts += [plural(shape.gpus, "GPU")] if shape.gpus else []
     if isinstance(item, PlannedBuild) and not item.is_job:
         parts = ["on a worker"]
     return ", ".join([*parts, f"limit {slurm_time(item.work.time_limit)}"])
@@ -138,14 +139,5 @@ def _caveats(plan: Plan) -> Iterator[str]:
         yield "The study is adaptive: it runs only those of these that its answer needs."
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _hours(hours: float) -> str:
     return f"{hours:,.1f}".removesuffix(".0") if hours >= 1 else f"{hours:.2g}"
-
-
-def _printable(line: str) -> str:
-    """A value must not move the terminal's cursor, or pose as a line of ours."""
-    return line if line.isprintable() else "".join(it if it.isprintable() else repr(it)[1:-1] for it in line)

@@ -7,15 +7,16 @@ MAX_RUNS = 1_000_000  # also the most cases that `where` may choose from
 MAX_AXIS_VALUES = 100_000
 MAX_SWEEP_NAMES = 500
 MAX_PER_RUN_VALUES = 32  # they are worked out by recursion
-MAX_TEMPLATES = 2_000
+MAX_TEMPLATES = 500
 MAX_AXES = 24  # netCDF allows 32 dimensions, and a parser may add some
 MAX_COUNT = 100_000_000  # nodes, GPUs, ranks or threads
+MAX_DECOMPOSED_COUNTS = 5_000
 MAX_DECOMPOSITIONS = 10_000  # of one count
 MAX_FACTORISATIONS = 100_000  # of all counts together
 MAX_DENSE_CELLS = 10_000_000
 MAX_COMMAND_CHARACTERS = 50_000
 MAX_TEMPLATE_BYTES = 8 * MEBIBYTE
-MAX_PLAN_TEXT = 256 * MEBIBYTE  # all rendered inputs and commands together
+MAX_PLAN_TEXT = 100 * MEBIBYTE  # all rendered inputs and commands together
 
 
 def check_runs(cases: int, repeats: int = 1) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from scalesweep.model.campaign import SHAPE_KEYS
+from scalesweep.model.campaign import SHAPE_KEYS, Scaling
 from scalesweep.model.errors import InputError, did_you_mean
 from scalesweep.model.values import brief
 
@@ -17,7 +17,12 @@ _JINJA_WORDS = ("and", "or", "not", "if", "else", "in", "is", "true", "false", "
 RESERVED = frozenset((*SHAPE_KEYS, *GRID, *NAMESPACES, *PER_RUN, *IN_DATASET, *_JINJA_WORDS))
 
 
-def check_variable(name: str, key: str) -> None:
+def reserved_names(scaling: Scaling) -> frozenset[str]:
+    """Where no grid needs the name, `block_size` is free for a GPU kernel's or HPL's."""
+    return RESERVED if scaling.domain or scaling.decompositions == "search" else RESERVED - {"block_size"}
+
+
+def check_variable(name: str, key: str, reserved: Collection[str]) -> None:
     """Refuse a name that a template could not spell, or that has a meaning of its own."""
     if not name.isidentifier() or len(name) > 100:
         raise InputError(
@@ -33,7 +38,12 @@ def check_variable(name: str, key: str) -> None:
             key=key,
             fix=f'Set it in [scaling]; to sweep it, name it `n` and write `{name} = "{{{{ n }}}}"` there.',
         )
-    if name in RESERVED:
+    if name == "domain":
+        fix = (
+            'Set it in [scaling]; to sweep it, write `n = [...]` here and `domain = ["{{ n }}", ...]` there.'
+        )
+        raise InputError("the name `domain` is reserved", key=key, fix=fix)
+    if name in reserved:
         raise InputError(f"the name `{name}` is reserved", key=key, fix="Choose another.")
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from scalesweep.model.campaign import SHAPE_KEYS
 from scalesweep.model.durations import seconds
 from scalesweep.model.errors import InputError
-from scalesweep.model.sandbox import Namespace
+from scalesweep.model.sandbox import Namespace, SiteVariables
 from scalesweep.model.site import Site
 from scalesweep.model.templates import Scope, Template
 from scalesweep.model.values import brief
@@ -85,7 +85,8 @@ class Placer:
     def namespace(self, tiers: tuple[int, ...] = ()) -> Namespace:
         """What templates know as `site`."""
         if tiers not in self._namespaces:
-            self._namespaces[tiers] = Namespace("site", self.site_for(tiers).model_dump())
+            settings = self.site_for(tiers).model_dump() | {"vars": SiteVariables(self.site.vars)}
+            self._namespaces[tiers] = Namespace("site", settings)
         return self._namespaces[tiers]
 
     def place(self, given: dict[str, int], scope: Scope, hosts: tuple[str, ...] = ()) -> Placed:

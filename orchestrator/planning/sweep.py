@@ -14,8 +14,15 @@ from scalesweep.model.templates import Template, has_tags
 from scalesweep.model.values import LimitError, join_key
 from scalesweep.planning.axes import check_storable, form_of, listed
 from scalesweep.planning.decomposition import Splitter
-from scalesweep.planning.limits import MAX_AXES, MAX_PER_RUN_VALUES, MAX_SWEEP_NAMES, check_runs
-from scalesweep.planning.names import PER_RUN, check_variable, unknown_name_fix
+from scalesweep.planning.limits import (
+    MAX_AXES,
+    MAX_AXIS_VALUES,
+    MAX_DECOMPOSED_COUNTS,
+    MAX_PER_RUN_VALUES,
+    MAX_SWEEP_NAMES,
+    check_runs,
+)
+from scalesweep.planning.names import PER_RUN, check_variable, reserved_names, unknown_name_fix
 from scalesweep.planning.shape import TIER_VARIABLES, Placer, needs_launcher, whole_number
 from scalesweep.planning.steps import (
     Decompose,
@@ -27,6 +34,8 @@ from scalesweep.planning.steps import (
     SkipIf,
     Step,
 )
+
+_NODES_FOR_GPUS = "ceil(gpus / site.gpus_per_node) if gpus and site.gpus_per_node else 1"
 
 
 class Sweep:
@@ -40,7 +49,7 @@ class Sweep:
         scaling = campaign.scaling or Scaling()
         time_limit = Template(str(campaign.run.time_limit), "run.time_limit")
         self._read_scaling(scaling, placer, time_limit, has_hosts="hosts" in campaign.sweep)
-        self._read_sweep(campaign.sweep)
+        self._read_sweep(campaign.sweep, reserved_names(scaling))
         self.steps += [Keep(campaign.where)] if campaign.where else []
         self.steps += [SkipIf(index, skip.when, skip.reason) for index, skip in enumerate(campaign.skip)]
         self.axes = [step for step in self.steps if isinstance(step, FixedAxis | DependentAxis | Decompose)]
@@ -68,19 +77,25 @@ class Sweep:
         elif "nodes" not in given and not has_hosts:
             given.setdefault("ranks", 1)
         given = {"gpus": 0, "threads": 1} | given
-        for name, spec in given.items():
-            self._read_shape_key(name, spec)
-        self.steps.append(Place(placer, list(given), time_limit))
         splitter = Splitter(scaling)
+        for name, spec in given.items():
+            self._read_shape_key(name, spec, MAX_DECOMPOSED_COUNTS if splitter.dims else MAX_AXIS_VALUES)
+        if "nodes" not in given and given["gpus"] and any("nodes" in step.needs for step in self.steps):
+            given["nodes"] = _NODES_FOR_GPUS  # as in `ranks = "{{ nodes }}"`: the GPUs alone decide
+            self._read_shape_key("nodes", _NODES_FOR_GPUS)
+        self.steps.append(Place(placer, list(given), time_limit))
         if splitter.dims:
             self.splitter = splitter
             self.steps.append(Decompose(splitter, scaling.domain))
 
-    def _read_shape_key(self, name: str, spec: Any) -> None:
+    def _read_shape_key(self, name: str, spec: Any, most_counts: int = MAX_AXIS_VALUES) -> None:
         key = f"scaling.{name}"
         whole = partial(whole_number, key=key, least=0 if name == "gpus" else 1)
         if isinstance(spec, list | dict):
-            counts = [whole_number(value, key) for value in listed(spec, key)]
+            if len(values := listed(spec, key)) > most_counts:
+                cause = f"has more than {most_counts:,} counts to decompose"
+                raise LimitError(cause, key=key, fix="Use fewer, or a larger step.")
+            counts = [whole_number(value, key) for value in values]
             self.steps.append(FixedAxis(name, sorted(counts), key))
         elif isinstance(spec, str):
             template = Template(spec, key) if has_tags(spec) else Template.expression(spec, key)
@@ -88,12 +103,12 @@ class Sweep:
         else:
             self.constants[name] = whole(spec)
 
-    def _read_sweep(self, sweep: dict[str, Any]) -> None:
+    def _read_sweep(self, sweep: dict[str, Any], reserved: frozenset[str]) -> None:
         owners: dict[str, str] = {}
         for name, spec in sweep.items():
             key = join_key("sweep", name)
             for variable in self._read_value(name, spec, key):
-                check_variable(variable, key)
+                check_variable(variable, key, reserved)
                 if owners.setdefault(variable, key) != key:
                     raise InputError(
                         f"`{variable}` is also set by {owners[variable]}", key=key, fix="Rename one."

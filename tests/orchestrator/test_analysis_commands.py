@@ -11,7 +11,7 @@ from scipy import stats
 from scalesweep.analysis.storage import read_dataset, write_dataset
 from scalesweep.cli import main
 from support.datasets import dataset, series, solver
-from support.tools import ROOT
+from support.tools import code_blocks
 
 # Made-up tokens and times.
 SMALL, LARGE, ADDED = (f"complex_forward_len_{n}_{n}_single_ip_batch_1_istride_{n}_1_CI" for n in (8, 64, 81))
@@ -137,20 +137,25 @@ def test_netcdf_ours_and_anyones(command):
     assert "Baseline: 2 ranks, 6.000" in command("import netcdf theirs.nc --out back")
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def test_export_into_a_folder(command, tmp_path):
+    (tmp_path / "t.csv").write_text("gpus,time\n1,2.5\n")
+    command("import csv t.csv --out t --weak")
+    command("export t --format csv --out .")
+    assert "1,1,ok,2.5" in (tmp_path / "results.csv").read_text()
+    assert "is the file being exported" in command("export t --format netcdf --out t", status=2)
+    assert read_dataset("t").attrs["kind"] == "weak"
 
 
 def test_the_examples_in_the_manual(command, tmp_path):
     for name, seed in (("spheroid", 0), ("tuned", 1)):
         write_dataset(solver(seed=seed), f"results/{name}/results.nc")
-    (tmp_path / "timings.csv").write_text(blocks("reference/exchange.md", "csv")[0])
+    (tmp_path / "timings.csv").write_text(code_blocks("reference/exchange.md", "csv")[0])
     for name in ("before", "after"):
         write_dat(tmp_path / f"{name}/{STEM}.dat", [(SMALL, TIMES)])
     pages = ("how-to/analysis.md", "reference/exchange.md")
-    for line in (line for page in pages for block in blocks(page, "sh") for line in block.splitlines()):
+    for line in (line for page in pages for block in code_blocks(page, "sh") for line in block.splitlines()):
         command(line.removeprefix("scalesweep ").partition("  #")[0])
-    exec("\n".join(blocks(pages[0], "python")), {})
+    exec("\n".join(code_blocks(pages[0], "python")), {})
     assert read_dataset("results/old").time.sel(gpus=2).values.tolist() == [0.736, 0.741]
     assert {"figures/scaling.pdf", "scaling.pdf"} <= {
         str(p.relative_to(tmp_path)) for p in tmp_path.rglob("*.pdf")

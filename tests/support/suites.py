@@ -1,6 +1,5 @@
 """Planning a suite's campaign and trying its runs, without a Dask cluster."""
 
-import re
 import subprocess
 import tomllib
 
@@ -9,7 +8,7 @@ from scalesweep.model.work import CAMPAIGN_DIR, OWN_DIR
 from scalesweep.tasks.extract import extract
 from scalesweep.tasks.inputs import write_inputs
 from support import doubles
-from support.tools import ROOT
+from support.tools import ROOT, code_blocks
 
 EXAMPLES = ROOT / "examples"
 ANY_SIZE = ss.Site(oversubscribe=True)
@@ -40,12 +39,6 @@ def measure(plan, run, parent):
             argv = plan.argv(run, command=command)
             subprocess.run(argv, cwd=folder, stdout=stdout, stderr=stderr, check=True, timeout=60)
     return extract(run.reading, folder, run.params)
-
-
-def code_blocks(page, language):
-    """The fenced blocks of one language on a page under docs/."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
 
 
 def documented_campaigns(page, folder):

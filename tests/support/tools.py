@@ -1,6 +1,7 @@
-"""Programs and sample files that a contributor's machine may lack."""
+"""What tests take from outside: programs and sample files that may be absent, and the manual's examples."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -23,3 +24,9 @@ def shared(relative):
     if not path.exists():
         pytest.skip(f"../shared/{relative} is absent", allow_module_level=True)
     return path
+
+
+def code_blocks(page, language):
+    """The fenced blocks of one language on a page under docs/."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)

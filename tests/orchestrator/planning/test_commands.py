@@ -70,7 +70,7 @@ def test_a_value_in_setup_stays_text(value):
         ("prog --xs={{ xs }}", "| join(',')"),
         ("prog {{ env.SURELY_NOT_SET }}", "`env.SURELY_NOT_SET` is not defined"),
         ("prog {{ env }}", "`env` is not a value"),
-        ("prog {{ site.vars.data }}", "there is no `data`"),
+        ("prog {{ site.vars.data }}", "the site has no `data` under [vars]"),
         ("prog {{ site.account }}", "not set"),
         ("mpirun -n 2 prog", "the site's launcher is put in front"),
         ("sh -c '{{ launcher }} prog'", "inside a longer word"),

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -10,9 +9,10 @@ import scalesweep as ss
 from scalesweep.model.campaign import Skip
 from scalesweep.model.sandbox import FUNCTIONS, Sandbox
 from support.planning import plan_of, words
+from support.tools import ROOT, code_blocks
 
-PAGE = (Path(__file__).parents[3] / "docs/reference/campaign.md").read_text(encoding="utf-8")
-EXAMPLES = re.findall(r"```toml\n(.*?)```", PAGE, re.S)
+PAGE = (ROOT / "docs/reference/campaign.md").read_text(encoding="utf-8")
+EXAMPLES = code_blocks("reference/campaign.md", "toml")
 
 
 @pytest.mark.parametrize(("example", "cases"), list(zip(EXAMPLES, [4, 21, 8, 5, 2, 4, 1], strict=True)))
@@ -25,7 +25,7 @@ def test_examples(tmp_path, example, cases):
 
 def test_the_python_example_is_the_first_one(capsys):
     names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.S)[1], names)
+    exec(code_blocks("reference/campaign.md", "python")[0], names)
     assert names["campaign"] == ss.Campaign(**tomllib.loads(EXAMPLES[0]))
     assert "24 runs" in capsys.readouterr().out
 

@@ -11,14 +11,10 @@ from scalesweep.loading import load_site
 from scalesweep.model.campaign import Campaign
 from scalesweep.model.site import Site
 from scalesweep.planning import plan
-from support.tools import ROOT
+from support.tools import ROOT, code_blocks
 
 REFERENCE = (ROOT / "docs/reference/site.md").read_text()
-HOW_TO = (ROOT / "docs/how-to/cluster.md").read_text()
-
-
-def blocks(language, text):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+HOW_TO = "how-to/cluster.md"
 
 
 def test_every_key_is_in_the_reference():
@@ -26,7 +22,7 @@ def test_every_key_is_in_the_reference():
     assert [key for key in Site.model_fields if f"`{key}`" not in first_cells] == []
 
 
-@pytest.mark.parametrize("text", blocks("toml", REFERENCE + HOW_TO))
+@pytest.mark.parametrize("text", code_blocks("reference/site.md", "toml") + code_blocks(HOW_TO, "toml"))
 def test_each_example_is_a_site(text):
     assert Site(**tomllib.loads(text)).scheduler == "slurm"
 
@@ -46,7 +42,7 @@ def test_the_how_tos_commands_work_in_order(slurm, tmp_path, monkeypatch):
     (tmp_path / "study.toml").write_text(
         'name = "s"\nrepeats = 1\nscaling.gpus = [1, 8]\nrun.command = "true"'
     )
-    for line in "".join(blocks("console", HOW_TO)).splitlines():
+    for line in "".join(code_blocks(HOW_TO, "console")).splitlines():
         assert main(shlex.split(line)[2:]) == 0, line
         if " init " in line:  # keep the driver on loopback, and its polls quick
             site = tmp_path / "scalesweep/sites/mycluster.toml"

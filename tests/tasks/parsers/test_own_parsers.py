@@ -8,8 +8,9 @@ import pytest
 from scalesweep.model.errors import InputError, ParseError
 from scalesweep.model.reading import Field, Reading
 from scalesweep.tasks.extract import extract
-from scalesweep.tasks.parsers import get_parser, parse_file, parser_names, running
-from support.tools import ROOT
+from scalesweep.tasks.parsers import get_parser, parse_file, running
+from scalesweep.tasks.parsers.finding import parser_names
+from support.tools import ROOT, code_blocks
 
 PAGE = (ROOT / "docs/reference/parsers.md").read_text()
 
@@ -22,7 +23,7 @@ def log(tmp_path):
 
 def test_the_manuals_parsers_work(log):
     source = log.with_name("my_parsers.py")
-    source.write_text("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)))
+    source.write_text("\n".join(code_blocks("reference/parsers.md", "python")))
     assert parse_file(f"{source}:count_levels", log) == [{"levels": 2}]
     measured = extract(Reading(parser=f"{source}:levels"), log.parent, {})
     assert measured.keys == ("level",)

@@ -6,7 +6,7 @@ import sys
 
 import xarray as xr
 
-from support.suites import code_blocks
+from support.tools import code_blocks
 
 PAGE = "how-to/new-suite.md"
 

@@ -4,7 +4,8 @@ import pytest
 
 import scalesweep as ss
 from scalesweep.model.work import LAUNCHER, OUT_DIR
-from support.suites import code_blocks, documented_campaigns
+from support.suites import documented_campaigns
+from support.tools import code_blocks
 
 PAGE = "how-to/recipes.md"
 SITE = ss.Site(scheduler="slurm", cores_per_node=48, gpus_per_node=4)

@@ -4,7 +4,8 @@ import pytest
 import scalesweep as ss
 from scalesweep.tasks.parsers.rocfft_token import Problem
 from support import doubles
-from support.suites import ANY_SIZE, code_blocks, documented_campaigns, example, measure
+from support.suites import ANY_SIZE, documented_campaigns, example, measure
+from support.tools import code_blocks
 
 SMALL = Problem("backward_real", "double", "out-of-place", (64, 32), 10).token()
 TOO_LARGE = Problem("forward_complex", "single", "in-place", (1024, 1024, 1024)).token()

@@ -13,8 +13,8 @@ from scalesweep.cluster.gpus import KfdGpu, saved_topology
 from scalesweep.tasks.suites.rvs_configs import configurations
 from scalesweep.tasks.suites.rvs_pqt import write_ctest
 from support import doubles
-from support.suites import ANY_SIZE, EXAMPLES, code_blocks, documented_campaigns, example, measure
-from support.tools import require
+from support.suites import ANY_SIZE, EXAMPLES, documented_campaigns, example, measure
+from support.tools import code_blocks, require
 
 TWO_GPUS = {11001: 29711, 22002: 29711}
 
