@@ -32,6 +32,10 @@ class Job:
     queued: bool = False
     ending: Ending | None = None  # None while it lives
 
+    def serves(self, repeat: int) -> bool:
+        """The tasks of a job array share a name, and each serves the repeat of its index."""
+        return self.id.partition("_")[2] in ("", str(repeat))
+
     @property
     def words(self) -> str:
         return f"{self.state} ({self.reason})" if self.reason else self.state

@@ -60,6 +60,9 @@ class WorkerPool:
     def __init__(self, cluster: SLURMCluster, site: Site, queue: QueueWatch) -> None:
         self.before_start: Callable[[], None] = lambda: None  # may withdraw the tasks that want a worker
         self.on_failure: Callable[[WorkersUnavailable], None] = lambda error: None
+        self.is_held: Callable[[], bool] = lambda: (
+            False
+        )  # an allocation that was queued for must not idle away
         self.waiting_for = ""  # SLURM's words about a worker that is not there yet
         self._cluster, self._site, self._queue = cluster, site, queue
         self._demand = _Demand(cluster.scheduler)
@@ -75,6 +78,10 @@ class WorkerPool:
         self._dismissing = asyncio.create_task(self._dismiss_strays())
 
     @property
+    def job_name(self) -> str:
+        return "" if self._job is None else str(self._job.name)
+
+    @property
     def seconds_ended(self) -> float:
         """How long the workers that are gone have run."""
         return self._seconds_before
@@ -85,13 +92,15 @@ class WorkerPool:
         return self._seconds_before + (0.0 if since is None else time.monotonic() - since)
 
     def replace(self, job_id: str) -> bool:
-        """End this job once it has finished what it has, as its time is nearly up. True if that is news."""
+        """End this job once it has finished what it has, as it takes no more. True if that is news."""
         is_news = self._job is not None and self._job.job_id == job_id and self._accepting.is_set()
         if is_news:
             self._accepting.clear()
         return is_news
 
     async def accepting(self) -> None:
+        if self._job is not None and self._has_ended(self._job):
+            self._accepting.clear()
         await self._accepting.wait()
 
     def close(self, keep_running: bool) -> None:
@@ -188,12 +197,23 @@ class WorkerPool:
 
     async def _serve(self, job: WorkerJob) -> None:
         while await self._is_connected(job):
-            idle = time.monotonic() - self._demand.last_active
-            if not self._demand.keys and idle > (_IDLE_SECONDS if self._accepting.is_set() else 10 * _TICK):
+            if self._has_ended(job) or self._is_spare():
                 # This moves any result that is still needed to the driver.
                 await self._cluster.scheduler.retire_workers(names=[job.name], close_workers=True)
                 return
             await asyncio.sleep(_TICK)
+
+    def _is_spare(self) -> bool:
+        idle = 0.0 if self._demand.keys else time.monotonic() - self._demand.last_active
+        if not self._accepting.is_set():
+            return idle > 10 * _TICK
+        return idle > _IDLE_SECONDS and not self.is_held()
+
+    def _has_ended(self, job: WorkerJob) -> bool:
+        """A worker can outlive its job, and no step would start there. A fault brings a fresh queue."""
+        return any(
+            shown.ending or shown.state == "COMPLETING" for shown in self._queue.latest.named(job.name)
+        )
 
     async def _is_connected(self, job: WorkerJob) -> bool:
         deadline = time.monotonic() + _RECONNECT_SECONDS

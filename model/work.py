@@ -70,6 +70,11 @@ class Work:
     builds: tuple[str, ...] = ()  # ids of the builds that must be done first
     untracked: tuple[str, ...] = ()  # globs of files that the fingerprint leaves out
 
+    @property
+    def longest(self) -> float:
+        """Seconds, if each of its commands reaches the time limit."""
+        return self.time_limit * (len(self.before) + 1 + len(self.after))
+
 
 @dataclass(frozen=True, slots=True)
 class PlannedBuild:

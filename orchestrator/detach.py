@@ -92,7 +92,10 @@ def _driver_script(plan: PlanData, folder: Folder, command: list[str]) -> str:
         "time": slurm_time(min(_LONGEST_DRIVER_JOB, partition.max_seconds if partition else 86400.0)),
         "output": literal_pattern(str(folder.path / LOG_FILE)),
         "open-mode": "append",
+        "no-requeue": True,  # it would repeat --rerun
     }
+    if settings["queue"] == site.partition:
+        directives |= {"qos": site.qos, "reservation": site.reservation}
     return "\n".join(
         [
             "#!/bin/bash",

@@ -30,8 +30,10 @@ def write_scripts(
     """One script for each build and each case that is not done. Results go to `out`, or beside them."""
     if plan.adaptivity is not None:
         raise InputError("an adaptive campaign cannot be submitted by hand", fix="Use `scalesweep run`.")
-    if plan.site.scheduler != "slurm":  # a script that names no account or partition works on many clusters
-        plan = replace(plan, site=plan.site.model_copy(update={"scheduler": "slurm", "hosts": []}))
+    # Each script is a job. With no site it names no account or partition, which many clusters accept.
+    tiers = [tier.model_copy(update={"placement": "batch"}) for tier in plan.site.tiers]
+    as_jobs = {"scheduler": "slurm", "placement": "batch", "hosts": [], "tiers": tiers}
+    plan = replace(plan, site=plan.site.model_copy(update=as_jobs))
     items, folder = Items(plan), Folder(scripts if out is None else out)
     with DriverLock(folder.path):
         found = resume(items, folder)

@@ -28,6 +28,7 @@ from scalesweep.model.record import Record
 from scalesweep.planning import plan as make_plan
 from scalesweep.results.folder import Folder
 from scalesweep.results.items import Item, Items
+from scalesweep.results.leftovers import account_for_unplanned, end_queued_worker
 from scalesweep.results.lock import DriverLock
 from scalesweep.results.publish import dataset_of
 from scalesweep.results.resume import FAILURES, OnChange, Resumption, resume
@@ -217,6 +218,7 @@ class Study:
             folder = Folder(self.out)
             folder.cancel_request.unlink(missing_ok=True)
             found = self._survey(items, folder, redo, on_change, (), campaign, checked)
+            end_queued_worker(folder)
             conductor = Conductor(self._engine, items, folder, lock, self._budget, self._canary)
             conductor.on_open, conductor.on_close = self._futures.open, self._futures.close
             conductor.pilot.build_futures = self._futures.of_builds
@@ -234,6 +236,10 @@ class Study:
         campaign: Campaign | None,
         checked: bool = False,
     ) -> Resumption:
+        account_for_unplanned(items, folder)
+        if on_change == "rerun":  # before any result is given up
+            everything = Resumption(folder.read_records(items.all.values()), list(items.runs.values()))
+            refuse_unaffordable(items, everything, self._budget, folder)
         found = resume(items, folder, redo=redo, on_change=on_change, busy=busy)
         if not checked:
             refuse_impossible(items, [item for item in found.todo if item.id not in found.under_way], folder)
@@ -262,9 +268,8 @@ class Study:
         end_jobs_and_processes([flight.order for flight in here])
         for flight in here:
             outcome = judge(flight.order, read_journal(flight.order.journal))
-            with suppress(ScalesweepError):
-                conductor.books.store(
-                    flight.item, parse(flight.order, flight.intent, flight.item.reading, outcome)
-                )
+            record = parse(flight.order, flight.intent, flight.item.reading, outcome)
+            fingerprint = conductor.books.fingerprints.settle(flight.item, record)
+            conductor.pilot.store(flight.item, replace(record, fingerprint=fingerprint))
         conductor.finish()
         return [f for f in flights if f not in here and conductor.books.folder.is_under_way(f.item, f.intent)]

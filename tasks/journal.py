@@ -17,7 +17,7 @@ class Journal:
     pid: int | None = None
     job: str = ""
     nodes: str = ""
-    modules: str = ""
+    modules: str | None = None  # None until `setup` is through
     gpu: str = ""
     claimed: float | None = None
     started: float | None = None  # the timed command

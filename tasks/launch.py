@@ -68,7 +68,7 @@ def _run_here(order: Order) -> Launch:
     script = Script(order, _step_nodes(order))
     journal = read_journal(order.journal)
     if journal is None:
-        if order.route == "packed" and _seconds_left(job) < order.work.time_limit + STEP_MARGIN_SECONDS:
+        if order.route == "packed" and _seconds_left(job) < order.work.longest + STEP_MARGIN_SECONDS:
             return Launch(job_id=job, out_of_time=True)
         _execute(script.text(), order)
         journal = read_journal(order.journal) or Journal()

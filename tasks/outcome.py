@@ -11,10 +11,19 @@ from scalesweep.tasks.extract import tail
 from scalesweep.tasks.journal import Journal
 from scalesweep.tasks.order import Order
 
-Verdict = Literal["exited", "failed", "timeout", "out_of_memory", "cancelled", "fault", "out_of_time"]
+Verdict = Literal[
+    "exited", "failed", "timeout", "out_of_memory", "cancelled", "fault", "out_of_time", "unlaunched"
+]
 
-_MACHINE_FAULT = re.compile(r"DUE TO (?:NODE FAILURE|PREEMPTION|JOB REQUEUE)|[Nn]ode failure on \S+")
-_NO_STEP = re.compile(rf"{OUTAGE.pattern}|Slurm job \d+ has expired|already completing or completed")
+# SLURM 22.05 says this of steps in an allocation that has lived through a restart of the controller.
+BROKEN_ALLOCATION = "Memory required by task is not available"
+# Only SLURM's own lines count: a program may print "Connection refused" too.
+_SLURM_ENDED = r"\*\*\* (?:JOB|STEP) .* DUE TO "
+_MACHINE_FAULT = re.compile(
+    rf"{_SLURM_ENDED}(?:NODE FAILURE|PREEMPTION|JOB REQUEUE)|srun: .*Node failure on \S+"
+)
+_JOB_OVER = r"Slurm job \d+ has expired|already completing or completed"
+_NO_STEP = re.compile(f"srun: .*(?:{OUTAGE.pattern}|{_JOB_OVER}|{BROKEN_ALLOCATION})")
 _OUT_OF_MEMORY = re.compile(
     r"oom[-_]kill|out.of.memory(?! ?rows)|Exceeded (?:job|step) memory limit|std::bad_alloc|\bMemoryError\b"
     r"|cudaErrorMemoryAllocation|hipErrorOutOfMemory",
@@ -52,6 +61,10 @@ def _verdict(order: Order, journal: Journal, job: Job | None) -> tuple[Verdict, 
     if journal.spoiled:
         return "fault", journal.spoiled
     if journal.code == 0:
+        if order.route == "batch" and job is not None and job.ending == "fault":  # it may have stopped early
+            return "fault", f"job {job.id} ended {job.words}"
+        if order.site.scheduler == "slurm" and (sign := _MACHINE_FAULT.search(tail(order.folder / "stderr"))):
+            return "fault", f"SLURM said: {sign[0]}"  # srun exits with 0 when its only node dies
         return "exited", ""
     if journal.cancelled:
         return "cancelled", journal.cancelled
@@ -69,7 +82,7 @@ def _verdict(order: Order, journal: Journal, job: Job | None) -> tuple[Verdict, 
     if order.site.scheduler == "slurm":
         if sign := _MACHINE_FAULT.search(stderr) or (journal.step is None and _NO_STEP.search(stderr)):
             return "fault", f"SLURM said: {sign[0]}"
-        if "DUE TO TIME LIMIT" in stderr:
+        if re.search(f"{_SLURM_ENDED}TIME LIMIT", stderr):
             return too_slow if order.route == "batch" else ("fault", "its worker's job ran out of time")
     if sign := _OUT_OF_MEMORY.search(stderr):
         return "out_of_memory", f"ran out of memory ({sign[0]})"
@@ -77,7 +90,7 @@ def _verdict(order: Order, journal: Journal, job: Job | None) -> tuple[Verdict, 
         return "failed", f"{_STAGES.get(journal.stage, 'the command')} {_describe_exit(journal.code)}"
     if (
         journal.claimed
-        and journal.started is None
+        and journal.modules is None
         and order.setup
         and (job is None or job.ending == "exited")
     ):

@@ -38,10 +38,10 @@ def parse(order: Order, intent: Record, reading: Reading, outcome: Outcome) -> R
         ended=journal.ended,
         seconds_held=intent.seconds_held + outcome.seconds_held,
         command=outcome.command or intent.command,
-        modules=tuple(filter(None, journal.modules.split(":"))),
+        modules=tuple(filter(None, (journal.modules or "").split(":"))),
         gpu_model=journal.gpu,
     )
-    if outcome.verdict == "out_of_time":
+    if outcome.verdict == "out_of_time" or outcome.verdict == "unlaunched":
         return replace(record, status="pending")
     if outcome.verdict == "fault":
         return replace(record, status="pending", faults=(*record.faults, outcome.reason))

@@ -13,7 +13,7 @@ from scalesweep.tasks.order import JOURNAL_PREFIX, Order
 
 KILL_AFTER_SECONDS = 5
 _NOW = "${EPOCHREALTIME:-$(date +%s.%N)}"  # bash 5 knows the time without a fork
-_VARIABLES = {OWN_DIR: '"$run_dir"', HEAD_NODE: '"$head_node"'}
+_VARIABLES = {OWN_DIR: '"$ss_run_dir"', HEAD_NODE: '"$ss_head_node"'}
 _LATE_PLACE = re.compile(f"([{OWN_DIR}{HEAD_NODE}])")
 # An srun that starts in an outage exits 1 like a failed program. This mark tells them apart.
 _MARK_STEP = 'test "$SLURM_PROCID" != 0 || echo "step=$(date +%s.%N)" >>"$0"; exec "$@"'
@@ -36,7 +36,7 @@ class Script:
             ["#!/bin/bash", *header],
             self._claim(run_dir or shlex.quote(str(self._order.folder))),
             self._setup(),
-            [f"{line} || finish before $?" for line in staging],
+            [f"{line} || ss_finish before $?" for line in staging],
             self._commands(),
         ]
         return "\n\n".join("\n".join(part) for part in parts if part) + "\n"
@@ -44,7 +44,7 @@ class Script:
     def command(self) -> tuple[str, ...]:
         """The timed command, as a record shows it."""
         words = self._expand(self._work.command, timed=True, marked=False)
-        return tuple(self._order.place(word).replace(HEAD_NODE, "$head_node") for word in words)
+        return tuple(self._order.place(word).replace(HEAD_NODE, "HEAD_NODE") for word in words)
 
     def quote(self, text: str) -> str:
         """One shell word. All of it is quoted text, but for the places that only the script knows."""
@@ -58,30 +58,30 @@ class Script:
         nodes = "$SLURM_JOB_NODELIST" if order.route == "batch" else ",".join(self._nodes)
         job = "$SLURM_JOB_ID" if order.site.scheduler == "slurm" else ""
         return [
-            f"run_dir={run_dir}",
-            f"this_host={host}",
-            f"head_node={shlex.quote(first) if first else '$this_host'}",
-            f'journal="$run_dir/{JOURNAL_PREFIX}{order.attempt}"',
-            'note() { printf "%s\\n" "$@" >>"$journal"; }',
+            f"ss_run_dir={run_dir}",
+            f"ss_this_host={host}",
+            f"ss_head_node={shlex.quote(first) if first else '$ss_this_host'}",
+            f'ss_journal="$ss_run_dir/{JOURNAL_PREFIX}{order.attempt}"',
+            'ss_note() { printf "%s\\n" "$@" >>"$ss_journal"; }',
             "# Not a trap, which would record 0 when SLURM ends the job.",
-            f'finish() {{ note "stage=$1" "ended={_NOW}" "code=$2"; exit "$2"; }}',
+            f'ss_finish() {{ ss_note "stage=$1" "ended={_NOW}" "code=$2"; exit "$2"; }}',
             "",
             "# Only one start can create the journal, so the program never runs twice.",
-            'cd "$run_dir" || exit',
+            'cd "$ss_run_dir" || exit',
             "set -o noclobber",
-            f'printf "%s\\n" "host=$this_host" "pid=$$" "job={job}" "nodes={nodes}" "claimed={_NOW}" \\',
-            '    2>/dev/null >"$journal" || exit 0',
+            f'printf "%s\\n" "host=$ss_this_host" "pid=$$" "job={job}" "nodes={nodes}" "claimed={_NOW}" \\',
+            '    2>/dev/null >"$ss_journal" || exit 0',
             "set +o noclobber",
             "exec </dev/null >>stdout 2>>stderr",
         ]
 
     def _setup(self) -> list[str]:
-        lines = [f"{{\n{line}\n}} >&2 || finish setup $?" for line in self._order.setup if _has_code(line)]
+        lines = [f"{{\n{line}\n}} >&2 || ss_finish setup $?" for line in self._order.setup if _has_code(line)]
         if lines:
-            lines.append('set +eu; cd "$run_dir" || finish setup $?')
+            lines.append('set +eu; cd "$ss_run_dir" || ss_finish setup $?')
         lines += [f"export {self.quote(f'{name}={value}')}" for name, value in self._environment().items()]
         gpu = f' "gpu={_GPU_MODEL}"' if self._work.shape.gpus else ""
-        return [*lines, f'note "modules=$LOADEDMODULES"{gpu}']
+        return [*lines, f'ss_note "modules=$LOADEDMODULES"{gpu}']
 
     def _environment(self) -> Mapping[str, str]:
         variables = {"OMP_NUM_THREADS": str(self._work.shape.threads)}
@@ -94,14 +94,14 @@ class Script:
     def _commands(self) -> list[str]:
         stdin = f" <{self.quote(self._work.stdin)}" if self._work.stdin else ""
         return [
-            *(f"{self._line(command)} || finish before $?" for command in self._work.before),
-            f'note "started={_NOW}"',
+            *(f"{self._line(command)} || ss_finish before $?" for command in self._work.before),
+            f'ss_note "started={_NOW}"',
             self._line(self._work.command, timed=True) + stdin,
-            "code=$?",
-            f'note "stopped={_NOW}"',
-            '[ "$code" = 0 ] || finish command "$code"',
-            *(f"{self._line(command)} || finish after $?" for command in self._work.after),
-            "finish command 0",
+            "ss_code=$?",
+            f'ss_note "stopped={_NOW}"',
+            '[ "$ss_code" = 0 ] || ss_finish command "$ss_code"',
+            *(f"{self._line(command)} || ss_finish after $?" for command in self._work.after),
+            "ss_finish command 0",
         ]
 
     def _line(self, command: Command, timed: bool = False) -> str:

@@ -50,3 +50,12 @@ def slurm():
         except Unavailable as error:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
         yield cluster
+
+
+@pytest.fixture(autouse=True)
+def empty_queue(request):
+    """What one test leaves on the cluster must not hold up the next."""
+    cluster = request.getfixturevalue("slurm") if "slurm" in request.fixturenames else None
+    yield
+    if cluster:
+        cluster.cancel_all()

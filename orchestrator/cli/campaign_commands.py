@@ -58,19 +58,22 @@ def _run(arguments: argparse.Namespace) -> int:
     campaign, site = load(arguments.campaign, arguments.set), load_site(arguments.site)
     if arguments.detach:
         return _detach(arguments)
-    _stop_cleanly_on_signals()
+    _stop_cleanly_on_signals(on_slurm=site.scheduler == "slurm")
     flags = {name: getattr(arguments, name) for name in ("budget", "retry_failed", "rerun", "accept_changes")}
     study = drive(campaign, site, arguments.out, canary=not arguments.no_canary, **flags)
     return conclude(study.result(), study.progress())
 
 
-def _stop_cleanly_on_signals() -> None:
+def _stop_cleanly_on_signals(on_slurm: bool) -> None:
     import signal
     import threading
 
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):  # a script's background jobs start with SIGINT ignored
             signal.signal(number, signal.default_int_handler)
+        # After a dropped connection a queued worker must go, but a local run should finish.
+        if on_slurm and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
 
 
 def _detach(arguments: argparse.Namespace) -> int:

@@ -26,6 +26,7 @@ from scalesweep.results.offline import CANCELLED
 from scalesweep.results.publish import publish
 from scalesweep.results.resume import Resumption
 from scalesweep.tasks.order import Seat
+from scalesweep.tasks.outcome import BROKEN_ALLOCATION
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -47,7 +48,12 @@ class Conductor:
         self.books = Books(items, folder)
         self.meter = Meter(engine, self.books, budget)
         on_slurm = items.plan.site.scheduler == "slurm"
-        self.lane = Lane(self.meter.budget, Canary(canary and on_slurm), self._start, self._refuse)
+        self.lane = Lane(
+            self.meter.budget,
+            Canary(canary and on_slurm, items.runs.values() if items.plan.adaptivity else ()),
+            self._start,
+            self._refuse,
+        )
         self.pilot = Pilot(engine, self.books, self.lane)
         self.dropped: dict[str, str] = {}
         self.on_open: Callable[[list[Item]], None] = lambda items: None
@@ -118,9 +124,9 @@ class Conductor:
             self._steer()
             self._carry_on()
 
-    def do_without_workers(self, reason: str) -> None:
-        """Start nothing more. What is in the queue is still awaited, and parsed in the driver."""
-        if not self.lane.is_empty:
+    def do_without_workers(self, reason: str = "") -> None:
+        """What is in the queue is still awaited, and parsed in the driver. With a `reason`, start no more."""
+        if reason and not self.lane.is_empty:
             self.lane.halted = reason
         for flight in self.pilot.flights.values():
             flight.withdraw()
@@ -142,7 +148,7 @@ class Conductor:
         """Write the Dataset and the report, and let go of the folder."""
         try:
             if not self._lock.lost:
-                self.meter.save()
+                self.meter.save(last=True)
                 self.dataset = publish(self.books.items.plan, dict(self.books.records), self.books.folder)
         except Exception as error:
             self.error = self.error or error
@@ -238,11 +244,15 @@ class Conductor:
             self.lane.halted = str(StorageError(self.books.folder.path / item.place, error))
         except ScalesweepError as error:
             record = replace(self.books.current(item), status="failed", reason=str(error))
+        except Exception as error:  # a bug of ours: `result` raises it, and the run's future still resolves
+            self.error, self.lane.halted = self.error or error, f"the driver failed: {error!r}"
         finally:
             self.pilot.land(item)
             self._engine.gate.release(self.lane, item, record.seconds_held - held_before if record else 0.0)
-        if record is None:
+        if record is None and (self.lane.halted or self.pilot.lacks_build(item)):
             self._refuse(item, self.lane.halted or "a build that it needs was not done")
+        elif record is None:
+            self.lane.add(item, first=True)
         elif record.status in UNFINISHED:
             self._try_again(item, record)
         else:
@@ -253,6 +263,8 @@ class Conductor:
     def _try_again(self, item: Item, record: Record) -> None:
         if record.reason:
             spent = len(record.faults) > item.site.retries
+            if self._engine.pool and BROKEN_ALLOCATION in record.reason:
+                self._engine.pool.replace(record.job_id)
         else:  # its allocation had too little time left
             self._refused_allocations += self._engine.pool.replace(record.job_id) if self._engine.pool else 1
             spent = self._refused_allocations > _MOST_REFUSED_ALLOCATIONS

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from scalesweep.cluster.processes import end_attempts
+from scalesweep.cluster.scheduler import SchedulerError
 from scalesweep.cluster.slurm import Slurm
 from scalesweep.driver.flight import Flight
 from scalesweep.tasks.journal import seal
 from scalesweep.tasks.order import Order
 
 _SBATCH_SECONDS = 2.0
+_OUTAGE_PAUSE_SECONDS = 10.0
 
 
 async def end_flights(flights: Sequence[Flight], reason: str) -> None:
@@ -20,13 +22,24 @@ async def end_flights(flights: Sequence[Flight], reason: str) -> None:
         flight.withdraw(ending=True)
     try:
         seal_all(orders, reason)
-        await asyncio.to_thread(end_jobs_and_processes, orders)
+        await _until_ended(orders)
         if may_be_in_sbatch:  # such a job could not start its program, but it would sit in the queue
             await asyncio.sleep(_SBATCH_SECONDS)
-            await asyncio.to_thread(end_jobs_and_processes, orders)
+            await _until_ended(orders)
     finally:
         for flight in flights:
             flight.ended()
+
+
+async def _until_ended(orders: Sequence[Order]) -> None:
+    """A run must not count as cancelled, and so be started again, while its job may go on."""
+    while True:
+        try:
+            return await asyncio.to_thread(end_jobs_and_processes, orders)
+        except SchedulerError as error:
+            if not error.transient:
+                raise
+        await asyncio.sleep(_OUTAGE_PAUSE_SECONDS)
 
 
 def seal_all(orders: Sequence[Order], reason: str) -> None:

@@ -43,12 +43,13 @@ class Engine:
 
         pool = WorkerPool(self.dask.cluster, site, self.queue)
         pool.before_start, pool.on_failure = self._check_budgets, self._do_without_workers
+        pool.is_held = lambda: any(conductor.pilot.holds_allocation() for conductor in self.conductors)
         return pool
 
     def _check_budgets(self) -> None:
         for conductor in self.conductors:
             if not conductor.lane.budget.allows():
-                conductor.do_without_workers(conductor.lane.budget.refusal())
+                conductor.do_without_workers()  # the gate asks for one again if ended jobs leave room
 
     def _do_without_workers(self, error: "WorkersUnavailable") -> None:
         for conductor in self.conductors:

@@ -47,12 +47,14 @@ class Flight:
             return await self.follow()
         return record
 
-    async def follow(self) -> Record:
-        """Wait and parse in the driver: what is already under way needs no worker."""
+    async def follow(self) -> Record | None:
+        """Wait and parse in the driver: what is under way needs no worker. None if it never was."""
         outcome = None
         while outcome is None:
             self._withdrawn = False
-            outcome = await self._unless_withdrawn(asyncio.ensure_future(self._wait(Launch())))
+            outcome = await self._unless_withdrawn(asyncio.ensure_future(self._wait(None)))
+        if outcome.verdict == "unlaunched":
+            return None
         return await asyncio.to_thread(parse, self.order, self.intent, self.item.reading, outcome)
 
     def withdraw(self, ending: bool = False) -> None:
@@ -77,8 +79,8 @@ class Flight:
         await self._settled.wait()
         return None if graph.cancelled() else graph.result()
 
-    async def _wait(self, launch: Launch) -> Outcome:
-        if launch.command:
+    async def _wait(self, launch: Launch | None) -> Outcome:
+        if launch and launch.command:
             self.intent = replace(self.intent, command=launch.command)
         return await Waiter(self.order, self.intent, self._engine.queue, self._report).outcome(launch)
 

@@ -33,7 +33,7 @@ class Meter:
         return self.budget.spent_by_runs + self._state.worker_hours
 
     def recount(self) -> None:
-        self.budget.spent_by_runs = hours_spent(self._books.items, self._books.records)
+        self.budget.spent_by_runs = hours_spent(self._books.items, self._books.records, self._books.folder)
 
     def note_finished(self, item: Item) -> None:
         if not item.build:
@@ -46,14 +46,19 @@ class Meter:
             return None
         return (time.monotonic() - self._runs_began) / self._runs_finished * runs_left
 
-    def save(self) -> None:
+    def save(self, last: bool = False) -> None:
+        self._state.worker_job = "" if last else self._worker_job
         self._saved = time.monotonic()
         self._state.worker_hours = self._worker_hours(live=True)
         self._books.folder.save_state()
 
     def save_now_and_then(self) -> None:
-        if time.monotonic() - self._saved > _SAVE_SECONDS:
+        if time.monotonic() - self._saved > _SAVE_SECONDS or self._worker_job != self._state.worker_job:
             self.save()
+
+    @property
+    def _worker_job(self) -> str:
+        return self._pool.job_name if self._pool else ""
 
     def _worker_hours(self, live: bool) -> float:
         if self._pool is None:

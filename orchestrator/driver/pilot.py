@@ -33,7 +33,7 @@ class Pilot:
     async def attempt(self, item: Item, seat: Seat) -> Record | None:
         """None if it was not launched. The record is unfinished if another attempt is due."""
         if item.id in self.under_way:
-            record: Record | None = await (await self._flight(item, seat)).follow()
+            record = await (await self._flight(item, seat)).follow()
         else:
             for build in (self._books.items.builds[id] for id in item.work.builds):
                 if (made := self._books.current(build)).status != "ok":
@@ -46,6 +46,14 @@ class Pilot:
         fingerprint = await self._look_at_files(self._books.fingerprints.settle, item, record)
         self._halt_on_change(item, fingerprint, finished=True)
         return replace(record, fingerprint=fingerprint)
+
+    def lacks_build(self, item: Item) -> bool:
+        return any(not self._books.is_finished(id) and id not in self._lane for id in item.work.builds)
+
+    def holds_allocation(self) -> bool:
+        """Whether a step is admitted or running, however long its next task takes to come."""
+        active = (item for item, _ in self._lane.active.values() if item.id not in self.under_way)
+        return not self._lane.halted and any(item.route == "packed" for item in active)
 
     def land(self, item: Item) -> None:
         self.flights.pop(item.id, None)

@@ -29,20 +29,35 @@ class Waiter:
         self, order: Order, intent: Record, queue: QueueWatch, report: Callable[[str, str, str], None]
     ) -> None:
         self._order, self._queue, self._report = order, queue, report
-        self._job_id = intent.job_id
+        self._job_id, self._repeat = intent.job_id, intent.repeat
         self._since = intent.submitted or time.time()
 
-    async def outcome(self, launch: Launch) -> Outcome:
+    async def outcome(self, launch: Launch | None) -> Outcome:
+        """With no `launch`, it follows what may be under way, and submits nothing past the gate."""
+        if launch is None:
+            if not await self._was_launched():
+                return Outcome("unlaunched")
+            launch = Launch()
         if launch.out_of_time:
             return Outcome("out_of_time", job_id=launch.job_id)
         outcome = await (self._of_job(launch) if self._order.route == "batch" else self._of_script(launch))
         return replace(outcome, command=launch.command)
 
+    async def _was_launched(self) -> bool:
+        if self._job_id or read_fresh_journal(self._order.journal):
+            return True
+        self._queue.hurry()
+        if self._order.route != "batch" or not await self._shows_up():
+            return False
+        jobs = self._queue.latest.named(self._order.name)
+        self._job_id = next((job.id for job in jobs if job.serves(self._repeat)), "")
+        return True
+
     async def _of_job(self, launch: Launch) -> Outcome:
         order = self._order
         self._job_id = launch.job_id or self._job_id
         journal = None if launch.job_id else read_fresh_journal(order.journal)
-        if journal and (journal.cancelled or journal.code == 0):
+        if journal and journal.cancelled:
             return judge(order, journal)
         if not (self._job_id or journal or launch.refusal):
             launch = await self._ensure_submitted(launch)
@@ -53,23 +68,24 @@ class Waiter:
         while live := [job for job in await self._jobs() if job.ending is None]:
             job = min(live, key=lambda job: job.queued)
             self._report(job.id, "queued" if job.queued else "running", job.reason if job.queued else "")
-            if job.queued and await self._gives_up(job.words):
+            if job.queued and "_" not in job.id and await self._gives_up(job.words):
                 return judge(order, read_fresh_journal(order.journal), job)
         ended = self._queue.latest.named(order.name)
         journal = read_fresh_journal(order.journal)
         if not ended and not (journal and journal.code == 0):
             ended = await asyncio.to_thread(self._queue.scheduler.find, order.name)
+        ended = [job for job in ended if job.serves(self._repeat)]
         ours = max(ended, key=lambda job: bool(journal and job.id == journal.job), default=None)
         return judge(order, await self._late_journal(ours), ours)
 
     async def _jobs(self) -> list[Job]:
-        return (await self._queue.next()).named(self._order.name)
+        return [job for job in (await self._queue.next()).named(self._order.name) if job.serves(self._repeat)]
 
     async def _ensure_submitted(self, launch: Launch) -> Launch:
         """A failed or interrupted sbatch may have queued its job, so look before trying again."""
         self._report("", "queued", launch.delay)
         self._queue.hurry()
-        if await self._shows_up() or await self._shows_up():
+        if await self._shows_up():
             return launch
         async with self._queue.resubmitting:  # under a submit limit one caller knocks, not all
             while not (self._queue.latest.named(self._order.name) or await self._gives_up(launch.delay)):
@@ -78,12 +94,13 @@ class Waiter:
                 if not launch.delay:
                     break
                 self._report("", "queued", launch.delay)
-                if await self._shows_up() or await self._shows_up():
+                if await self._shows_up():
                     break
         return launch
 
     async def _shows_up(self) -> bool:
-        return bool(await self._jobs()) or read_fresh_journal(self._order.journal) is not None
+        """Two polls, since a controller that wakes may answer one before it serves a waiting sbatch."""
+        return bool(await self._jobs() or await self._jobs() or read_fresh_journal(self._order.journal))
 
     async def _gives_up(self, why: str) -> bool:
         limit = self._order.site.max_queue_wait
@@ -141,6 +158,5 @@ class Waiter:
             if job is None or job.ending is not None:
                 await self._late_journal(job)
             return job is not None and job.ending is None
-        commands = 1 + len(order.work.before) + len(order.work.after)
-        longest = commands * order.work.time_limit if journal.claimed else 0.0
+        longest = order.work.longest if journal.claimed else 0.0
         return time.time() < order.journal.stat().st_mtime + longest + _LATE_SECONDS

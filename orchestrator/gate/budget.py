@@ -42,8 +42,8 @@ class Budget:
         self._promised.pop(item.id, None)
         self.spent_by_runs += hourly_rate(self._items, item) * seconds / 3600
 
-    def refusal(self, item: Item | None = None) -> str:
-        needs = [f"a job that may cost {self.worst_case(item):.4g}"] if item and self.worst_case(item) else []
+    def refusal(self, item: Item) -> str:
+        needs = [f"a job that may cost {self.worst_case(item):.4g}"] if self.worst_case(item) else []
         needs += [f"a worker that may cost {self.worker_limit:.4g}"] if self.worker_limit else []
         limits = "`time_limit`" + (" or the site's `workers.walltime`" if self.worker_limit else "")
         return (

@@ -9,7 +9,9 @@ _Size = tuple[int, int, int]
 
 
 class Canary:
-    def __init__(self, enabled: bool) -> None:
+    def __init__(self, enabled: bool, later: Iterable[Item] = ()) -> None:
+        """`later` are the runs that an adaptive study may yet choose."""
+        self._largest_later = max(map(_size, later), default=(0, 0, 0))
         self._least_nodes = [1, 2] if enabled else []  # of the trials still to pass
         self._too_small: _Size | None = None
         self._last_try = ""
@@ -28,7 +30,7 @@ class Canary:
             i for i in waiting if self._counts(i) and (not self._too_small or _size(i) > self._too_small)
         ]
         self._no_candidate = not larger
-        if self._too_small and not larger:
+        if self._too_small and not larger and self._largest_later <= self._too_small:
             self.verdict = self._last_try
         return min(larger, key=_size, default=None)
 
@@ -44,7 +46,7 @@ class Canary:
             return
         self._last_try = (
             f"the canary run {item.id} ({label}) ended {record.status}: {record.reason}. "
-            "Nothing more was submitted. Fix it and run again, or pass --no-canary."
+            "Nothing more was submitted. Fix it and run again with --retry-failed, or pass --no-canary."
         )
         if record.status in ("timeout", "out_of_memory"):  # a strong-scaling problem may fit only larger jobs
             self._too_small = _size(item)

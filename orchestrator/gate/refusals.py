@@ -40,7 +40,7 @@ def refuse_impossible(items: Items, todo: Sequence[Item], folder: Folder) -> Non
 def refuse_unaffordable(items: Items, found: Resumption, limit: float | None, folder: Folder) -> None:
     budget = Budget(items, limit, lambda: folder.state.worker_hours)
     if limit is not None and found.todo and not found.under_way:
-        budget.spent_by_runs = hours_spent(items, found.records)
+        budget.spent_by_runs = hours_spent(items, found.records, folder)
         cheapest = min(found.todo, key=budget.worst_case)
         if not budget.allows(cheapest):
             raise InputError(budget.refusal(cheapest), file=folder.path)
@@ -82,7 +82,7 @@ def _check_jobs(site: Site, items: Sequence[Item]) -> None:
     if not items:
         return
     check_shapes([item.work for item in items if item.route == "batch"], site)
-    packed = [item.work.time_limit for item in items if item.route == "packed"]
+    packed = [item.work.longest for item in items if item.route == "packed"]
     if packed and max(packed) + STEP_MARGIN_SECONDS + _WORKER_START_SECONDS > worker_seconds(site):
         cause = f"a run may take {max(packed):g} s, too much for an allocation of {worker_seconds(site):g} s"
         raise InputError(cause, key="run.time_limit", fix="Lower it, or raise the site's `workers.walltime`.")

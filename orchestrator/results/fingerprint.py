@@ -5,7 +5,7 @@ import hashlib
 import os
 import socket
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from fnmatch import fnmatch
 from functools import cached_property, lru_cache
@@ -24,7 +24,7 @@ Fingerprint = dict[str, str]
 PROGRAM, FILE = "program ", "file "
 _LARGE_BYTES = 64 * 2**20  # beyond this, size and date stand in for the content
 _CLOCK_SLACK = 0.05  # a file's date comes from a coarser clock
-_NOT_DATA = ("/dev/", "/proc/", "/sys/")
+_NOT_DATA = ("/dev/std", "/dev/fd/", "/proc/", "/sys/")
 
 
 class Fingerprints:
@@ -46,8 +46,13 @@ class Fingerprints:
             words = [site.launcher, site.mpi, site.libmpi, site.cpu_bind, site.gpu_bind, *site.launcher_args]
             facts["launcher"] = " ".join(filter(None, [*words, *site.wrapper])) or "default"
         if item.build and item.build.sources:
-            facts["sources"] = _digest_all(self._campaign_dir, item.build.sources)
-        facts |= {key: _digest(path) for key, path in self._files(order).items()}
+            root, patterns = self._campaign_dir, item.build.sources
+            names = (
+                name for pattern in patterns for name in glob.glob(pattern, root_dir=root, recursive=True)
+            )
+            facts["sources"] = self._digest_all(order, root, {os.path.join(root, name) for name in names})
+        for key, path in self._files(order).items():
+            facts[key] = self._digest_all(order, path, _walk(path)) if os.path.isdir(path) else _digest(path)
         return {key: value for key, value in facts.items() if value}
 
     def with_builds(self, item: Item, own: Fingerprint, of_builds: dict[str, Fingerprint]) -> Fingerprint:
@@ -90,13 +95,27 @@ class Fingerprints:
                 for path in _named(order, command)
                 if path not in found.values()
             }
-        sources = [order.place(file.source) for file in work.inputs if file.kind in ("copy", "link")]
+        sources = [
+            os.path.normpath(order.place(file.source))
+            for file in work.inputs
+            if file.kind in ("copy", "link")
+        ]
         found |= {FILE + self._short(path): path for path in [*sources, *_named(order, (work.stdin or "",))]}
         untracked = [order.place(pattern) for pattern in work.untracked]
         return {key: path for key, path in found.items() if self._is_tracked(path, untracked)}
 
+    def _digest_all(self, order: Order, root: str, paths: Iterable[str]) -> str:
+        """Campaign and site files are left out, or adding a repeat would count as a changed program."""
+        untracked = list(map(order.place, order.work.untracked))
+        paths = (p for p in paths if not (p.endswith(".toml") and os.path.dirname(p) == self._campaign_dir))
+        files = sorted(path for path in paths if self._is_tracked(path, untracked) and os.path.isfile(path))
+        listing = [(os.path.relpath(path, root), _digest(path)) for path in files]
+        return "sha256:" + hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
+
     def _is_tracked(self, path: str, untracked: list[str]) -> bool:
-        if path.startswith((f"{self._folder.path}/runs/", f"{self._folder.path}/builds/", *_NOT_DATA)):
+        out = str(self._folder.path)
+        ours = (f"{out}/runs/", f"{out}/builds/") if self._campaign_dir.startswith(out) else (f"{out}/",)
+        if path.startswith((*ours, *_NOT_DATA)):
             return False
         spellings = (path, self._short(path), os.path.basename(path))
         return not any(fnmatch(spelling, pattern) for pattern in untracked for spelling in spellings)
@@ -121,8 +140,8 @@ def _named(order: Order, command: tuple[str, ...]) -> Iterator[str]:
 def _digest(path: str) -> str:
     try:
         status = os.stat(path)
-        if stat.S_ISDIR(status.st_mode):
-            return _digest_all(path, ("**",))
+        if not stat.S_ISREG(status.st_mode):
+            return ""
         return _content(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except OSError:
         return ""
@@ -136,11 +155,12 @@ def _content(path: str, size: int, modified: int, changed: int) -> str:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def _digest_all(root: str, patterns: tuple[str, ...]) -> str:
-    names = {name for pattern in patterns for name in glob.glob(pattern, root_dir=root, recursive=True)}
-    files = [(name, os.path.join(root, name)) for name in sorted(names)]
-    listing = [(name, _digest(path)) for name, path in files if os.path.isfile(path)]
-    return "sha256:" + hashlib.sha256(ascii(listing).encode()).hexdigest()[:16]
+def _walk(root: str) -> Iterator[str]:
+    """The files in a folder, less hidden ones and any study's results."""
+    for folder, folders, files in os.walk(root):
+        is_results = "study.json" in files or ".driver" in files
+        folders[:] = [] if is_results else [name for name in folders if not name.startswith(".")]
+        yield from (os.path.join(folder, name) for name in files if not (is_results or name.startswith(".")))
 
 
 def _modified(path: str) -> float:

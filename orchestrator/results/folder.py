@@ -31,6 +31,8 @@ class State:
 
     token: str = field(default_factory=lambda: secrets.token_hex(4))  # in the names of this folder's jobs
     worker_hours: float = 0.0
+    worker_job: str = ""  # its name, so that it can be ended if the driver dies
+    unplanned_hours: dict[str, float] = field(default_factory=dict)  # by id, of an earlier campaign's runs
     budget: float | None = None
     halted: str = ""
     accepted: dict[str, list[str]] = field(default_factory=dict)  # old fingerprints that may stay

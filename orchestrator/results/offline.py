@@ -15,6 +15,7 @@ from scalesweep.model.errors import ScalesweepError
 from scalesweep.model.progress import Progress
 from scalesweep.model.record import UNFINISHED, Record
 from scalesweep.results.files import write_text
+from scalesweep.results.fingerprint import Fingerprints
 from scalesweep.results.folder import Folder, blank_record
 from scalesweep.results.items import Item, Items
 from scalesweep.results.lock import DriverLock, FolderBusy, live_driver
@@ -64,7 +65,7 @@ class Inspection:
             jobs = [job for job in self._queue.named(self.folder.driver_job_name) if job.ending is None]
             driver = f"job {jobs[0].id}, {jobs[0].words}" if jobs else ""
         dropped = choices_so_far(self.items.plan, self.records).dropped
-        spent = hours_spent(self.items, self.records) + self.folder.state.worker_hours
+        spent = hours_spent(self.items, self.records, self.folder) + self.folder.state.worker_hours
         progress = tally(self.items, self.folder, self.records, self.live, dropped, spent)
         return replace(progress, driver=driver, done=not driver and not self.live)
 
@@ -81,7 +82,7 @@ class Inspection:
         journal = read_fresh_journal(order.journal)
         job = None
         if self._queue and item.route == "batch":
-            jobs = [job for job in self._queue.named(order.name) if _is_of(job.id, item)]
+            jobs = [job for job in self._queue.named(order.name) if job.serves(item.repeat)]
             job = min(jobs, key=lambda job: job.ending is not None, default=None)
         elif self._queue and journal:
             job = self._queue.with_id(journal.job)
@@ -104,13 +105,11 @@ class Inspection:
         if settled.status not in UNFINISHED:  # a fault is for the next driver to count and retry
             self.records[item.id] = settled
             if store:
+                settled = replace(
+                    settled, fingerprint=Fingerprints(self.items, self.folder).settle(item, settled)
+                )
                 self.folder.save_record(item, settled)
                 discard(order.folder, item.reading.discard if settled.status == "ok" else ())
-
-
-def _is_of(job_id: str, item: Item) -> bool:
-    """The repeats in a job array share a name."""
-    return job_id.partition("_")[2] in ("", str(item.repeat))
 
 
 def collect(path: str | PathLike[str]) -> tuple["xr.Dataset", Progress]:
@@ -174,5 +173,5 @@ def _end_everything(inspection: Inspection) -> None:
             names.add(record.job_name)
     names.discard("")
     if items.plan.site.scheduler == "slurm" and shutil.which("squeue"):
-        Slurm().cancel([*names, folder.driver_job_name])
+        Slurm().cancel([*names, folder.driver_job_name, *filter(None, [folder.state.worker_job])])
     end_attempts(names)

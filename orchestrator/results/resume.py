@@ -8,7 +8,7 @@ from typing import Literal
 
 from scalesweep.model.errors import InputError
 from scalesweep.model.record import UNFINISHED, Record
-from scalesweep.results.fingerprint import Fingerprint, Fingerprints, differences
+from scalesweep.results.fingerprint import FILE, Fingerprint, Fingerprints, differences
 from scalesweep.results.folder import Folder
 from scalesweep.results.items import Item, Items
 from scalesweep.tasks.journal import read_journal
@@ -106,6 +106,8 @@ def _check_fingerprints(items: Items, folder: Folder, found: Resumption, accept:
             by_work[id(item.work)] = fingerprints.with_builds(item, fingerprints.take(item), builds)
         now = by_work[id(item.work)]
         changed = differences(record.fingerprint, now)
+        if record.id in found.under_way:  # it may be writing to a file that it names
+            changed = [key for key in changed if not key.startswith(FILE)]
         if record.id in found.under_way and "placement" in changed:
             cause = f"has {record.fingerprint['placement']} runs that may still be queued or running"
             raise InputError(

@@ -20,9 +20,11 @@ def hourly_rate(items: Items, item: Item) -> float:
     return billed_rate(item.work, items.plan.site, items.uses_gpus)
 
 
-def hours_spent(items: Items, records: Mapping[str, Record]) -> float:
+def hours_spent(items: Items, records: Mapping[str, Record], folder: Folder) -> float:
+    """On all the folder's runs and builds, but not on workers."""
     held = [(items.all[id], record.seconds_held) for id, record in records.items() if id in items.all]
-    return sum(hourly_rate(items, item) * seconds for item, seconds in held if seconds) / 3600
+    planned = sum(hourly_rate(items, item) * seconds for item, seconds in held if seconds) / 3600
+    return planned + sum(folder.state.unplanned_hours.values())
 
 
 def tally(

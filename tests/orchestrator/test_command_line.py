@@ -90,7 +90,7 @@ def test_ctrl_c_ends_local_runs_and_keeps_the_finished(tmp_path):
 
 
 def test_a_run_outlives_its_killed_driver_and_is_not_started_again(tmp_path, capsys):
-    ledger = Ledger(tmp_path, hold_from=2)
+    ledger = Ledger(tmp_path, hold_from=2, run={"command": "./program {{ n }} {{ campaign_dir }}/ledger"})
     ledger.hold()
     with ledger.driver():
         ledger.await_starts(2)

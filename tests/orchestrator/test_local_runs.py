@@ -376,3 +376,30 @@ def test_the_portable_graph_computes_on_any_scheduler(tmp_path):
     adaptive = ss.load(ledger.campaign, ["repeats={min=6, max=9, precision=0.1}"])
     with pytest.raises(ss.InputError, match="adaptive"):
         ss.plan(adaptive).graph(out=ledger.out)
+
+
+def test_a_refused_rerun_loses_nothing_and_old_runs_stay_on_the_bill(session, tmp_path):
+    ledger = Ledger(tmp_path, runs=2)
+    study = session.submit(ledger.campaign, ledger.out)
+    study.result()
+    with pytest.raises(ss.InputError, match="budget"):
+        session.submit(ledger.campaign, ledger.out, rerun=True, budget=1e-9)
+    assert [run["status"] for run in ledger.records()] == ["ok", "ok"]
+    other = session.submit(ss.load(ledger.campaign, ["n=[9]"]), ledger.out)
+    assert other.result().cost.sum().item() + study.progress().spent == pytest.approx(other.progress().spent)
+
+
+def test_a_case_folder_may_hold_the_results_and_the_campaign(session, tmp_path):
+    ledger = Ledger(tmp_path, run={"untracked": ["ledger"]}, inputs={".": {"copy": "."}})
+    assert (session.submit(ledger.campaign, ledger.out).result().status == "ok").all()
+    ledger.campaign.write_text(ledger.campaign.read_text().replace("repeats = 1", "repeats = 2"))
+    assert (session.submit(ledger.campaign, ledger.out).result().status == "ok").sum() == 6
+    (tmp_path / "mesh").touch()
+    with pytest.raises(ss.InputError, match="changed"):
+        session.submit(ledger.campaign, ledger.out)
+
+
+def test_setup_may_use_any_plain_variable_name(session, tmp_path):
+    made = campaign(tmp_path, "sh -c 'touch here; echo time=1'", setup=["run_dir=/ journal=/ code=1; cd /"])
+    assert session.submit(made, tmp_path / "out").result().status.item() == "ok"
+    assert len(list(tmp_path.glob("out/runs/*/here"))) == 1

@@ -16,12 +16,6 @@ PLACEMENTS = ["batch", pytest.param("packed", marks=pytest.mark.slow)]
 each_placement = pytest.mark.parametrize("placement", PLACEMENTS)
 
 
-@pytest.fixture(autouse=True)
-def empty_queue(slurm):
-    yield
-    slurm.cancel_all()
-
-
 @pytest.fixture
 def ledger(tmp_path):
     ledger = Ledger(tmp_path, runs=4, scaling={"ranks": [1]})
@@ -156,7 +150,8 @@ def test_a_node_failure(slurm, ledger, placement):
 
 @each_placement
 def test_a_submit_limit(slurm, ledger, placement):
-    with slurm.submit_limit(2):
+    # A cluster of its own, since SLURM miscounts a user's jobs after the other drills.
+    with temporary_slurm(conf={"MinJobAge": 300}) as slurm, slurm.submit_limit(2):
         blockers = [
             slurm.run("sbatch", "--parsable", "-H", "-o/dev/null", "--wrap=true").strip() for _ in "ab"
         ]
@@ -186,7 +181,7 @@ def test_a_late_journal_is_awaited(slurm, tmp_path):
 
 def test_faults_are_retried_only_within_the_bound(slurm, tmp_path):
     ledger = Ledger(
-        tmp_path, runs=1, run={"after": "sh -c 'echo JOB 1 CANCELLED DUE TO PREEMPTION >&2; exit 1'"}
+        tmp_path, runs=1, run={"after": "sh -c 'echo \"*** JOB 1 CANCELLED DUE TO PREEMPTION\" >&2; exit 1'"}
     )
     ds = ss.run(ledger.campaign, slurm.site(workers="local", retries=2), ledger.out)
     assert ds.status.item() == "failed" and "gave up after 3 attempts" in ds.reason.item()

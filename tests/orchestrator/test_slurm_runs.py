@@ -14,6 +14,7 @@ import pytest
 
 import scalesweep as ss
 from scalesweep.cli import main
+from scalesweep.job_scripts import write_scripts
 from support.ledger import Ledger, cli, executable, records
 from support.slurm import wait_until
 from support.tools import ROOT, require
@@ -23,12 +24,6 @@ echo "$SLURMD_NODENAME $CUDA_VISIBLE_DEVICES" >>places; printf %s "$1" >seen; sl
 echo "$MKL_NUM_THREADS$OPENBLAS_NUM_THREADS$MALLOC_TRIM_THRESHOLD_" >from-dask
 """
 AWKWARD = ["two 'words' \"$(touch pwned)\"\n100% ../größe", ":"]
-
-
-@pytest.fixture(autouse=True)
-def empty_queue(slurm):
-    yield
-    slurm.cancel_all()
 
 
 def campaign(folder, command="./show x", run=None, **keys):
@@ -298,3 +293,37 @@ def test_scripts_submitted_by_hand_are_collected(slurm, tmp_path):
     assert main(["collect", str(scripts)]) == 0
     assert ss.open_results(scripts).time.values.tolist() == [[1] * 3, [2] * 3]
     assert list(ledger.starts().values()) == [1] * 6
+
+
+def test_run_takes_over_from_scripts_and_what_was_not_submitted_passes_the_gate(slurm, tmp_path):
+    command = "sh -c 'exit 3'"
+    ledger, site = Ledger(tmp_path, runs=2, repeats=2, run={"command": command}), slurm.site(workers="local")
+    write_scripts(ss.plan(ledger.campaign, site), ledger.out, None)
+    array = slurm.run("sbatch", "--parsable", "--hold", str(next(ledger.out.glob("n=2*.sbatch")))).strip()
+    slurm.run("scontrol", "release", f"{array}_2")
+    assert wait_until(lambda: len(slurm.squeue()) == 1, 30)
+    slurm.run("scancel", array)
+    ds = ss.run(ledger.campaign, site, ledger.out, budget=0, canary=False)
+    assert ds.status.sel(n=2, repeat=2) == "failed" and (ds.status.sel(n=1) == "pending").all()
+    assert not any(run["started"] for run in ledger.records() if run["params"]["n"] == 1)
+
+
+def test_a_budget_that_live_jobs_fill_does_not_halt_the_study(slurm, tmp_path):
+    # Two jobs and the worker's walltime use all of it, so no second worker fits while they live.
+    made = campaign(tmp_path, "./show x 6", {"time_limit": "1h", "exclusive": False}, repeats=3)
+    assert (ss.run(made, slurm.site(), tmp_path / "out", budget=3, canary=False).status == "ok").all()
+
+
+def test_a_programs_network_error_is_not_a_fault_of_the_machine(slurm, tmp_path):
+    made = campaign(tmp_path, "sh -c 'echo licence server: Connection refused >&2; exit 1'")
+    assert ss.run(made, slurm.site(workers="local"), tmp_path / "out").status.item() == "failed"
+    assert records(tmp_path / "out")[0]["attempt"] == 1
+
+
+def test_cancel_ends_the_queued_worker_of_a_killed_driver(slurm, tmp_path):
+    ledger = Ledger(tmp_path)
+    with ledger.driver("--site", slurm.site_file(tmp_path, workers={"job_extra_directives": ["--hold"]})):
+        state = ledger.out / "study.json"
+        assert wait_until(lambda: state.exists() and json.loads(state.read_text())["worker_job"], 100)
+    assert len(slurm.squeue()) == 1 and main(["cancel", str(ledger.out)]) == 0
+    assert wait_until(lambda: not slurm.squeue(), 30)

@@ -1,14 +1,13 @@
 """Adaptive studies from campaign to report, on a made-up program that prints a modelled time."""
 
 import json
-import re
 import tomllib
 
 import pytest
 
 import scalesweep as ss
 from scalesweep.model.plan import Adaptivity
-from support.tools import ROOT, require
+from support.tools import code_blocks, require
 
 # Splitting z costs most, the reverse of what "best" assumes, and nothing is gained beyond four ranks.
 PROGRAM = """
@@ -62,7 +61,7 @@ def test_a_study_steers_itself_and_resumes_with_the_same_choices(campaign, tmp_p
 
 
 def test_the_manual_s_campaign_plans_with_all_three_rules():
-    [text] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/how-to/adaptive.md").read_text(), re.DOTALL)
+    [text] = code_blocks("how-to/adaptive.md", "toml")
     plan = ss.plan(ss.Campaign(**tomllib.loads(text)), ss.Site(scheduler="slurm", gpus_per_node=4))
     assert plan.adaptivity == Adaptivity(6, 0.02, True, 0.5)
     assert plan.repeats == 30

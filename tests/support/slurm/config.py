@@ -157,6 +157,7 @@ def _database_files(root, ports):
     database = {
         "user": USER,
         "datadir": root / "db",
+        "tmpdir": root / "run",  # a starting server deletes all temporary tables in it, others' too
         "socket": root / "run/mariadb.sock",
         "pid-file": root / "run/mariadb.pid",
         "bind-address": LOOPBACK,
