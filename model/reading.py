@@ -65,7 +65,9 @@ class Reading:
 
     metrics: tuple[MetricRule, ...] = ()
     checks: tuple[CheckRule, ...] = ()
-    parser: Any = None  # an entry point's name, "module:function", "/file.py:function", a function or a Parser
+    parser: Any = (
+        None  # an entry point's name, "module:function", "/file.py:function", a function or a Parser
+    )
     parser_files: tuple[str, ...] = ()  # globs; empty means the parser's own default
     discard: tuple[str, ...] = ()
 

@@ -8,7 +8,8 @@ from scalesweep.model.reading import Measurements
 FORMAT_VERSION = 1
 
 Status = Literal[
-    "ok", "failed", "timeout", "out_of_memory", "unparsed", "invalid", "cancelled", "pending", "running", "skipped"
+    "ok", "failed", "timeout", "out_of_memory", "unparsed", "invalid",
+    "cancelled", "pending", "running", "skipped",
 ]  # fmt: skip
 UNFINISHED = frozenset({"pending", "running"})
 GOOD = frozenset({"ok", "skipped"})

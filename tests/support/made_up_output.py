@@ -89,7 +89,8 @@ node2:8:8 [1] NCCL INFO 2 coll channels
     "  Overall(us)   Compute(us)  Pure Comm.(us)  Overlap(%)\n  4.50   2.00   2.25   10.00\n",
     "osu/datatypes": "# OSU MPI-CUDA Bandwidth Test v7.5\n"
     + "".join(
-        f"# Datatype: {name}.\n# Size  Bandwidth (MB/s)  Validation P50 Tail BW(MB/s)\n4  {rate}  Pass  9.00\n"
+        f"# Datatype: {name}.\n# Size  Bandwidth (MB/s)  Validation P50 Tail BW(MB/s)\n"
+        f"4  {rate}  Pass  9.00\n"
         for name, rate in (("MPI_CHAR", "1.50"), ("MPI_INT", "2.50"))
     ),
     "rocfft": f"Token: {TOKEN}\n\nExecution gpu time: 0.5 2.5e-01 ms\nExecution gflops:   0.0032 0.0064\n",
