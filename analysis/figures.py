@@ -15,10 +15,10 @@ from scalesweep.analysis.cases import Cases, cases_of
 from scalesweep.analysis.curves import Curves, curves_of, scales
 from scalesweep.analysis.layout import ROOFLINE, key_called, keys_of, metric_names, metric_of
 from scalesweep.analysis.selection import select
-from scalesweep.analysis.storage import StrPath, replacing
 from scalesweep.analysis.wording import case_name, file_name, label, varying
 from scalesweep.model.errors import InputError
 from scalesweep.model.values import plural
+from scalesweep.model.writing import StrPath, replacing
 
 FORMATS = ("pdf", "svg", "png")
 _MOST_PANELS = 16

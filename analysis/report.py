@@ -17,10 +17,10 @@ from scalesweep.analysis.findings import MOST_CURVES, case_findings, doubts, fit
 from scalesweep.analysis.fits import TERMS, Fit, fits_of
 from scalesweep.analysis.layout import caveats_of, count_of, decisions_of, metric_names, provenance_of
 from scalesweep.analysis.problems import problems_of
-from scalesweep.analysis.storage import StrPath, write_text
 from scalesweep.analysis.summary import MAX_ROWS, case_table, scaling_table, tally
 from scalesweep.analysis.tidy import run_rows
 from scalesweep.analysis.wording import Table, case_name, label, number, percent, some
+from scalesweep.model.writing import StrPath, write_text
 
 _MOST_PROBLEMS = 200
 _MOST_FITTED = 4 * MOST_CURVES
@@ -68,7 +68,7 @@ def write_report(
         max_rows=MAX_ROWS,
         some=some,
     )
-    write_text(html, path)
+    write_text(path, html)
 
 
 def _add_analysis(

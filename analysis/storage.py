@@ -1,10 +1,6 @@
 """The Dataset on disk. Importing this registers `ds.scaling`."""
 
 import io
-import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,36 +9,10 @@ import xarray as xr
 import scalesweep.analysis.accessor  # noqa: F401
 from scalesweep.analysis.layout import FORMAT_VERSION
 from scalesweep.model.errors import InputError
+from scalesweep.model.writing import StrPath, replacing
 
 FILE_NAME = "results.nc"
 _COMPRESS_ABOVE = 50_000  # cells; large arrays are mostly NaN, and small ones are quicker left alone
-
-StrPath = str | os.PathLike[str]
-
-
-@contextmanager
-def replacing(path: StrPath) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` once it is whole."""
-    target = Path(path)
-    scratch = target.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            os.replace(scratch, target)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot be written ({error.strerror or error})",
-            file=target,
-            fix="Check the path, its permissions and the free space.",
-        ) from error
-
-
-def write_text(text: str, path: StrPath) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="replace", newline="")
 
 
 def write_dataset(ds: xr.Dataset, path: StrPath) -> None:

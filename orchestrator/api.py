@@ -1,18 +1,18 @@
 """The functions of a driver script."""
 
 import sys
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from scalesweep.model.campaign import Campaign
 from scalesweep.model.site import Site
+from scalesweep.model.writing import StrPath
+from scalesweep.planning import plan
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from scalesweep.study import Study
 
-StrPath = str | PathLike[str]
 _MOST_JOBS_NAMED = 20
 
 
@@ -43,11 +43,13 @@ def drive(
     campaign: Campaign | StrPath, site: Site | StrPath | None, out: StrPath | None, **options: Any
 ) -> "Study":
     """A session for one study. On Ctrl-C it says what goes on, then lets the interrupt through."""
+    planned = plan(campaign, site).runnable()  # bad input is refused before Dask is even imported
+
     from scalesweep.live.terminal import watch
     from scalesweep.session import Session
 
-    with Session(site) as session:
-        study = session.submit(campaign, out, **options)
+    with Session(planned.site) as session:
+        study = session.submit(planned, out, **options)
         try:
             print(session._dashboard_lines(), file=sys.stderr, flush=True)
             watch(study.progress, study._conductor.done.wait, sys.stderr)

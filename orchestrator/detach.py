@@ -16,7 +16,7 @@ from scalesweep.gate.refusals import refuse_impossible
 from scalesweep.model.durations import slurm_time
 from scalesweep.model.errors import ScalesweepError
 from scalesweep.model.plan import PlanData
-from scalesweep.results.files import StorageError
+from scalesweep.model.writing import StorageError
 from scalesweep.results.folder import Folder
 from scalesweep.results.items import Items
 from scalesweep.results.lock import DriverLock, FolderBusy

@@ -11,7 +11,7 @@ from scalesweep.model.errors import InputError
 from scalesweep.model.plan import PlanData
 from scalesweep.model.record import Record
 from scalesweep.model.work import OUT_DIR, InputFile
-from scalesweep.results.files import StorageError, write_text
+from scalesweep.model.writing import StorageError, write_text
 from scalesweep.results.fingerprint import Fingerprints
 from scalesweep.results.folder import Folder, blank_record, file_name
 from scalesweep.results.items import Item, Items

@@ -3,7 +3,6 @@
 import atexit
 import getpass
 import socket
-from os import PathLike
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -11,16 +10,15 @@ from distributed import Client
 
 from scalesweep.driver.engine import Engine
 from scalesweep.live import dashboard
-from scalesweep.loading import blaming, load, load_site
+from scalesweep.loading import blaming, load_site
 from scalesweep.model.campaign import Campaign
 from scalesweep.model.errors import InputError, ScalesweepError
 from scalesweep.model.site import Site
+from scalesweep.model.writing import StrPath
 from scalesweep.planning import Plan, plan
 from scalesweep.results.folder import Folder
 from scalesweep.results.resume import FAILURES, OnChange
 from scalesweep.study import Study
-
-StrPath = str | PathLike[str]
 
 
 class Session:
@@ -48,7 +46,7 @@ class Session:
 
     def submit(
         self,
-        campaign: Campaign | StrPath,
+        campaign: Campaign | Plan | StrPath,
         out: StrPath | None = None,
         *,
         budget: float | None = None,
@@ -58,13 +56,19 @@ class Session:
         accept_changes: bool = False,
     ) -> Study:
         """Start or resume a campaign in `out` (by default `results/NAME`), and return at once."""
-        campaign = campaign if isinstance(campaign, Campaign) else load(campaign)
         if rerun and accept_changes:
             raise InputError("`rerun` and `accept_changes` exclude each other", fix="Choose one.")
         on_change: OnChange = "rerun" if rerun else "accept" if accept_changes else "stop"
-        planned = runnable_plan(campaign, self.site)
-        study = Study(self._open_engine(), Folder.for_plan(planned, out).path, campaign, budget, canary)
-        with blaming(campaign.file):
+        planned = (campaign if isinstance(campaign, Plan) else plan(campaign, self.site)).runnable()
+        if planned.site != self.site:
+            cause = (
+                f"the plan is for the site {planned.site.name!r}, and this session is at {self.site.name!r}"
+            )
+            raise InputError(cause, fix="Submit the campaign itself.")
+        study = Study(
+            self._open_engine(), Folder.for_plan(planned, out).path, planned.campaign, budget, canary
+        )
+        with blaming(planned.file):
             study._take_on(planned, FAILURES if retry_failed else ("cancelled",), on_change)
         self._studies.append(study)
         return study
@@ -115,11 +119,3 @@ class Session:
         flights = [flight for study in self._studies for flight in study._leave()]
         self._engine.close(steps_are_running=any(flight.order.route == "packed" for flight in flights))
         return [flight.intent.job_id or flight.order.name for flight in flights]
-
-
-def runnable_plan(campaign: Campaign, site: Site) -> Plan:
-    planned = plan(campaign, site)
-    with blaming(campaign.file):
-        planned.require_runs()
-        planned.require_inputs()
-    return planned

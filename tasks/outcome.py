@@ -80,7 +80,7 @@ def _verdict(order: Order, journal: Journal, job: Job | None) -> tuple[Verdict, 
             return job.ending, f"job {job.id} ended {job.words}"
     stderr = tail(order.folder / "stderr", 100)
     if order.site.scheduler == "slurm":
-        if sign := _MACHINE_FAULT.search(stderr) or (journal.step is None and _NO_STEP.search(stderr)):
+        if sign := _MACHINE_FAULT.search(stderr) or (None if journal.step else _NO_STEP.search(stderr)):
             return "fault", f"SLURM said: {sign[0]}"
         if re.search(f"{_SLURM_ENDED}TIME LIMIT", stderr):
             return too_slow if order.route == "batch" else ("fault", "its worker's job ran out of time")

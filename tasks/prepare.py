@@ -3,11 +3,11 @@
 import os
 import shutil
 
+from scalesweep.model.writing import DRAFT_PREFIX
 from scalesweep.tasks.inputs import write_inputs
 from scalesweep.tasks.order import JOURNAL_PREFIX, Order
 
 RECORD_FILE = "record.json"
-DRAFT_PREFIX = ".scalesweep-draft-"
 
 
 def prepare(order: Order) -> Order:

@@ -287,20 +287,20 @@ def _export(args: argparse.Namespace) -> int:
 
 def _export_text(ds: xr.Dataset, args: argparse.Namespace) -> list[Path]:
     from scalesweep.analysis.exchange.writing import csv_text, latex_text, markdown_text
-    from scalesweep.analysis.storage import write_text
+    from scalesweep.model.writing import write_text
 
     tables = {"markdown": markdown_text, "latex": latex_text}
     text = csv_text(ds) if args.format == "csv" else tables[args.format](ds, args.metric, args.baseline)
     if args.out is None:
         print(text, end="")
         return []
-    write_text(text, args.out)
+    write_text(args.out, text)
     return [args.out]
 
 
 def _export_perflib(ds: xr.Dataset, args: argparse.Namespace, out: Path) -> list[Path]:
     from scalesweep.analysis.exchange.perflib_writing import perflib_files
-    from scalesweep.analysis.storage import write_text
+    from scalesweep.model.writing import write_text
 
     extension = args.format.removeprefix("rocfft-")
     one_file = out.suffix == f".{extension}" and not out.is_dir()
@@ -315,5 +315,5 @@ def _export_perflib(ds: xr.Dataset, args: argparse.Namespace, out: Path) -> list
         raise InputError(f"these results make {len(texts)} files", file=out, fix="Give --out a folder.")
     paths = {out if one_file else out / name: text for name, text in texts.items()}
     for path, text in paths.items():
-        write_text(text, path)
+        write_text(path, text)
     return list(paths)

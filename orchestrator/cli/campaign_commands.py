@@ -78,11 +78,11 @@ def _stop_cleanly_on_signals(on_slurm: bool) -> None:
 
 def _detach(arguments: argparse.Namespace) -> int:
     from scalesweep.detach import detach
-    from scalesweep.loading import blaming, load, load_site
+    from scalesweep.loading import blaming, load
+    from scalesweep.planning import plan as make_plan
     from scalesweep.results.folder import Folder
-    from scalesweep.session import runnable_plan
 
-    plan = runnable_plan(load(arguments.campaign, arguments.set), load_site(arguments.site))
+    plan = make_plan(load(arguments.campaign, arguments.set), arguments.site).runnable()
     folder = Folder.for_plan(plan, arguments.out)
     values = [("out", folder.path), ("site", arguments.site), ("budget", arguments.budget)]
     values += [("set", override) for override in arguments.set]

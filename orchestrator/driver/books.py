@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from scalesweep.gate.refusals import oversubscription
 from scalesweep.model.record import UNFINISHED, Record
-from scalesweep.results.files import StorageError
+from scalesweep.model.writing import StorageError
 from scalesweep.results.fingerprint import FILE, PROGRAM, Fingerprint, Fingerprints, differences
 from scalesweep.results.folder import Folder, blank_record
 from scalesweep.results.items import Item, Items

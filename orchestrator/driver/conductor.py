@@ -18,7 +18,7 @@ from scalesweep.gate.admission import Lane
 from scalesweep.gate.canary import Canary
 from scalesweep.model.errors import ScalesweepError
 from scalesweep.model.record import UNFINISHED, Record
-from scalesweep.results.files import StorageError
+from scalesweep.model.writing import StorageError
 from scalesweep.results.folder import Folder, blank_record
 from scalesweep.results.items import Item, Items
 from scalesweep.results.lock import DriverLock

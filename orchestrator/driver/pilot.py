@@ -14,7 +14,7 @@ from scalesweep.driver.engine import Engine
 from scalesweep.driver.flight import Flight
 from scalesweep.gate.admission import Lane
 from scalesweep.model.record import UNFINISHED, Record
-from scalesweep.results.files import StorageError
+from scalesweep.model.writing import StorageError
 from scalesweep.results.fingerprint import Fingerprint
 from scalesweep.results.items import Item
 from scalesweep.tasks.order import Seat

@@ -8,6 +8,7 @@ from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from scalesweep.model.campaign import Campaign
 from scalesweep.model.cost import asked_rate, billed_rate
 from scalesweep.model.errors import InputError
 from scalesweep.model.plan import PlanData
@@ -33,9 +34,16 @@ if TYPE_CHECKING:
 class Plan(PlanData):
     """The runs of a campaign on a site, with their exact commands and their worst-case cost."""
 
+    campaign: Campaign | None = None  # as it was given, before its suite
     file: str = ""  # the campaign's, for messages
     notes: tuple[str, ...] = ()  # what looks like a mistake, but may not be one
     external: dict[str, str] = field(default_factory=dict)  # path -> key, of sources that were not found
+
+    def runnable(self) -> "Plan":
+        """Itself, unless it is empty or this machine lacks an input."""
+        self.require_runs()
+        self.require_inputs()
+        return self
 
     def require_runs(self) -> None:
         """Raise InputError if there is nothing to run."""

@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 
 from scalesweep.loading import blaming, load, load_site
@@ -31,12 +32,13 @@ def plan(campaign: Campaign | str | PathLike[str], site: Site | str | PathLike[s
     site = load_site(site)
     if not isinstance(campaign, Campaign):
         campaign = load(campaign)
+    given = campaign
     with blaming(campaign.file), _collector_paused():
         if campaign.suite:
             from scalesweep.planning.suites import apply_suite  # entry points are slow to import
 
             campaign = apply_suite(campaign, site)
-        return _plan(campaign, site)
+        return replace(_plan(campaign, site), campaign=given)
 
 
 @contextmanager

@@ -1,39 +1,16 @@
 """Small versioned JSON files, written whole or not at all."""
 
-import errno
 import json
-import os
-import uuid
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
 
-from scalesweep.model.errors import InputError, ScalesweepError
-from scalesweep.tasks.prepare import DRAFT_PREFIX
+from scalesweep.model.errors import InputError
+from scalesweep.model.writing import write_text
 
 T = TypeVar("T")
-
-
-class StorageError(ScalesweepError):
-    def __init__(self, path: Path, error: OSError) -> None:
-        fix = "Free some space or check the permissions, then run again."
-        self.is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        super().__init__(f"{path}: cannot be written ({error.strerror or error}). {fix}")
-
-
-def write_text(path: Path, text: str) -> None:
-    draft = path.with_name(f"{DRAFT_PREFIX}{uuid.uuid4().hex}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
-        os.replace(draft, path)
-    except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
-        raise StorageError(path, error) from error
 
 
 def write_value(path: Path, value: Any) -> None:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatch
 from functools import cached_property, lru_cache
 
+from scalesweep import __version__
 from scalesweep.cluster.launchers import program_word
 from scalesweep.cluster.slurm import cluster_name
 from scalesweep.model.record import Record
@@ -45,6 +46,8 @@ class Fingerprints:
         if LAUNCHER in item.work.command:
             words = [site.launcher, site.mpi, site.libmpi, site.cpu_bind, site.gpu_bind, *site.launcher_args]
             facts["launcher"] = " ".join(filter(None, [*words, *site.wrapper])) or "default"
+        if item.work.own_mpi:  # the program is part of scalesweep
+            facts["benchmark version"] = __version__
         if item.build and item.build.sources:
             root, patterns = self._campaign_dir, item.build.sources
             names = (
@@ -129,7 +132,7 @@ def differences(old: Fingerprint, new: Fingerprint) -> list[str]:
 
 
 def _named(order: Order, command: tuple[str, ...]) -> Iterator[str]:
-    for word in map(order.place, command):
+    for word in (order.place(word) for word in command if word != PYTHON):
         for text in {word, word.partition("=")[2]}:  # also --mesh=/path
             if text.startswith((os.sep, os.pardir)):
                 path = os.path.normpath(os.path.join(order.folder, text))

@@ -15,8 +15,9 @@ from scalesweep.model.errors import InputError
 from scalesweep.model.plan import PlanData
 from scalesweep.model.reading import Parser
 from scalesweep.model.record import FORMAT_VERSION, UNFINISHED, Record
+from scalesweep.model.writing import StorageError, write_text
 from scalesweep.plan_file import dump_plan, parse_plan, parser_name
-from scalesweep.results.files import StorageError, read_value, write_text, write_value
+from scalesweep.results.files import read_value, write_value
 from scalesweep.results.items import Item
 from scalesweep.tasks.journal import seal
 from scalesweep.tasks.order import JOURNAL_PREFIX, Order, Seat, journal_path

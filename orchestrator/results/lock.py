@@ -16,7 +16,7 @@ from typing import Self
 import psutil
 
 from scalesweep.model.errors import InputError
-from scalesweep.results.files import StorageError
+from scalesweep.model.writing import StorageError
 
 _FILE_NAME = ".driver"
 _HEARTBEAT_SECONDS = 10.0

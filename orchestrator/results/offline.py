@@ -14,7 +14,7 @@ from scalesweep.cluster.slurm import Slurm
 from scalesweep.model.errors import ScalesweepError
 from scalesweep.model.progress import Progress
 from scalesweep.model.record import UNFINISHED, Record
-from scalesweep.results.files import write_text
+from scalesweep.model.writing import write_text
 from scalesweep.results.fingerprint import Fingerprints
 from scalesweep.results.folder import Folder, blank_record
 from scalesweep.results.items import Item, Items
