@@ -208,10 +208,11 @@ def test_a_worker_that_never_connects_is_reported(slurm, tmp_path, prologue, wor
 
 def test_waiting_holds_no_worker_and_all_that_listens_is_private(slurm, tmp_path):
     ledger = Ledger(tmp_path)
+    earlier = set(psutil.Process().net_connections())  # such as MPI's, if another test started it here
     with ss.Session(slurm.site(directives={"hold": True})) as session:
         study = session.submit(ledger.campaign, ledger.out, canary=False)
         assert wait_until(lambda: len(session.client.nthreads()) == 2, 100)
-        sockets = [*psutil.Process().net_connections(), *_worker_sockets(session)]
+        sockets = [*set(psutil.Process().net_connections()) - earlier, *_worker_sockets(session)]
         assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
         assert all(address.startswith("tls://") for address in session.client.nthreads())
         (keys,) = Path(os.environ["XDG_CACHE_HOME"]).glob(f"scalesweep/workers-*-{os.getpid()}.*")
