@@ -153,7 +153,8 @@ def test_a_submit_limit(slurm, ledger, placement):
     # A cluster of its own, since SLURM miscounts a user's jobs after the other drills.
     with temporary_slurm(conf={"MinJobAge": 300}) as slurm, slurm.submit_limit(2):
         blockers = [
-            slurm.run("sbatch", "--parsable", "-H", "-o/dev/null", "--wrap=true").strip() for _ in "ab"
+            slurm.run("sbatch", "--parsable", "-H", "-Abench", "-o/dev/null", "--wrap=true").strip()
+            for _ in "ab"
         ]
         with ledger.driver(*options(slurm, ledger, placement)) as driver:
             assert wait_until(lambda: "SubmitJob" in ledger.said(), 100), ledger.said()
