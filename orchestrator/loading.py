@@ -63,6 +63,8 @@ def load_site(site: Site | str | PathLike[str] | None) -> Site:
         return Site()
     with blaming(path):
         table = _read_toml(path)
+        if not table:  # as a failed save leaves it; the study would run on the login node
+            raise InputError("is empty", fix='Give at least `scheduler = "slurm"` or `scheduler = "local"`.')
         named = any(key.lower() == "name" for key in table)
         site = Site(**(table if named else {"name": path.stem} | table))
         # Or else a study meant for the cluster would run on its login node.
