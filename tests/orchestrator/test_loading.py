@@ -201,3 +201,9 @@ def test_any_damage_gives_a_plan_or_our_error(scratch, position, cut, junk):
         assert ss.plan(scratch).name
     except ss.InputError as error:
         assert error.file == scratch
+
+
+def test_an_empty_site_file_does_not_mean_this_machine(tmp_path):
+    (tmp_path / "cluster.toml").write_text("\n")
+    with pytest.raises(ss.InputError, match="is empty"):
+        load_site(tmp_path / "cluster.toml")

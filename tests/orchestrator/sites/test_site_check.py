@@ -77,13 +77,7 @@ def test_the_topology_of_amd_gpus_is_saved(tmp_path, monkeypatch, capsys):
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     site = tmp_path / "amd.toml"
-    site.write_text("")
+    site.write_text('scheduler = "local"')
     assert main(["site", "check", str(site), "--folder", str(tmp_path)]) == 0
     assert "The ranks see: AMD GPU 0x740f" in capsys.readouterr().out
     assert [gpu.gpu_id for gpu in kfd_gpus(saved_topology(load_site(site)))] == [3254]
-
-
-def test_an_empty_site_file_does_not_mean_this_machine(tmp_path):
-    (tmp_path / "cluster.toml").write_text("\n")
-    with pytest.raises(InputError, match="is empty"):
-        load_site(tmp_path / "cluster.toml")
